@@ -1,0 +1,1 @@
+"""A reproducible study of deep-learning training hardware."""

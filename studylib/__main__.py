@@ -1,0 +1,3 @@
+from studylib.cli import main
+
+main()

@@ -1,0 +1,161 @@
+"""The `studylib` command. Each command imports what it needs, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from studylib.errors import StudyError, listed, tell
+from studylib.profiles import PROFILES
+from studylib.trial import BACKENDS, ORIGINS, PRECISIONS
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StudyError as error:
+            tell(f"Error: {error}")
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            tell("Interrupted. Finished trials are stored; the same command resumes.")
+            ctx.exit(130)
+
+
+out_option = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="output",
+    show_default=True,
+    help="The folder for results, notebooks and the book.",
+)
+profile_option = click.option(
+    "--profile", type=click.Choice(list(PROFILES)), default="quick", show_default=True, help="How long to measure."
+)
+parameter_option = click.option(
+    "-p", "--parameter", "parameters", nargs=2, multiple=True, metavar="NAME VALUE", help="A notebook parameter."
+)
+force_option = click.option("--force", is_flag=True, help="Measure again what is already stored.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+device_option = click.option("--device", metavar="cpu|gpu:N|tpu", help="[default: an accelerator, if there is one]")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="studylib")
+def main() -> None:
+    """Measure what this machine can train, and set it beside published CPUs, GPUs and TPUs."""
+
+
+@main.command()
+@click.argument("notebooks", nargs=-1)
+@profile_option
+@parameter_option
+@force_option
+@out_option
+def run(
+    notebooks: tuple[str, ...], profile: str, parameters: tuple[tuple[str, str], ...], force: bool, out: Path
+) -> None:
+    """Run the experiments (all, or NOTEBOOKS), then build the book."""
+    from studylib.report.pipeline import run_and_build
+
+    given = {"profile": profile, "force": force, **dict(parameters)}
+    click.echo(run_and_build(out, notebooks or None, given))
+
+
+@main.command()
+@profile_option
+@parameter_option
+@out_option
+def book(profile: str, parameters: tuple[tuple[str, str], ...], out: Path) -> None:
+    """Build the book from stored results. Trains nothing."""
+    from studylib.report.pipeline import run_and_build
+
+    click.echo(run_and_build(out, (), {"profile": profile, **dict(parameters)}))
+
+
+@main.command()
+@click.argument("model")
+@click.option("--set", "knobs", multiple=True, metavar="KNOB=V,V", help="Values for one of the model's knobs.")
+@click.option("--batch-size", default="64", show_default=True, metavar="N,N", help="For each device.")
+@click.option("--precision", default="float32", show_default=True, metavar="P,P", help=", ".join(PRECISIONS))
+@click.option("--backend", type=click.Choice(BACKENDS), help="[default: tensorflow; jax on a TPU]")
+@device_option
+@click.option("--replicas", metavar="N,N", help="Copies of the model: cards, TPU cores or pinned CPU cores.")
+@click.option("--xla/--no-xla", default=None, help="[default: what suits the model and device]")
+@click.option("--repeats", default="1", show_default=True, metavar="N", help="Fresh processes for each trial.")
+@click.option("--timeout", metavar="SECONDS", help="Stop a trial after this long. [default: by profile]")
+@click.option("--memory-cap", metavar="GB", help="Stop a trial that holds more. [default: 80% of what is free]")
+@profile_option
+@force_option
+@json_option
+@out_option
+def measure(model: str, knobs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Time MODEL's training step at every combination of the settings."""
+    from studylib import measuring
+    from studylib.results import export, table
+
+    rows = measuring.stream(model, _knob_values(knobs), **options)
+    if as_json:
+        for row in rows:
+            click.echo(next(export.to_json_lines(table.tidy([row]))))
+    else:
+        click.echo(export.to_text(table.tidy(rows)))
+
+
+def _knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for assignment in assignments:
+        name, equals, given = assignment.partition("=")
+        if not equals:
+            raise StudyError(f"--set {assignment!r} has no value. Write it as KNOB=V,V, such as layers=4,8.")
+        values.setdefault(name.strip(), []).extend(listed(f"--set {name}", given))
+    return values
+
+
+@main.command()
+@click.option("--origin", type=click.Choice(ORIGINS), help="Only rows of this origin. [default: all]")
+@click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+@json_option
+@out_option
+def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
+    """Print stored results and published figures."""
+    from studylib.results import everything, export
+
+    rows = everything.load(out, origin)
+    if rows.empty:
+        tell(f"No {origin} results in {out}. `studylib run` and `studylib measure` add some.")
+    if as_json or style == "json":
+        for line in export.to_json_lines(rows):
+            click.echo(line)
+    elif style == "csv":
+        click.echo(export.to_csv(rows), nl=False)
+    elif len(rows):
+        click.echo(export.to_text(rows))
+
+
+@main.command()
+@json_option
+@out_option
+def devices(as_json: bool, out: Path) -> None:
+    """List this machine's devices, and say why one is not usable."""
+    import json
+    from dataclasses import asdict
+
+    from studylib.running import hardware
+    from studylib.running.workers import Workers
+
+    with Workers() as workers:
+        found = hardware.detect(workers, always_ask=True)
+    for problem in found.problems:
+        click.echo(json.dumps({"problem": problem}) if as_json else problem)
+    for device in found.devices:
+        if as_json:
+            click.echo(json.dumps({"device": hardware.label(device), **asdict(device)}))
+        else:
+            memory = f", {device.memory_gb:.0f} GB" if device.memory_gb else ""
+            click.echo(
+                f"{hardware.label(device)}: {device.name}{memory}; up to {device.max_replicas} replicas; "
+                f"backends {', '.join(device.backends)}; native {', '.join(device.native_precisions)}"
+            )
+    if len(found.devices) == 1 and not found.problems and not as_json:
+        click.echo("No GPU or TPU was found.")

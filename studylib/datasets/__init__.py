@@ -1,0 +1,1 @@
+"""What models train on: synthetic batches, Fashion-MNIST and folders of images."""

@@ -1,0 +1,43 @@
+"""Downloads that arrive whole, with the right SHA-256, or not at all."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from studylib.errors import StudyError
+
+CONNECT_TIMEOUT_S = 3
+READ_TIMEOUT_S = 30
+
+
+class Offline(StudyError):
+    """There is no point in trying the next download."""
+
+
+def download(url: str, sha256: str, target: Path) -> Path:
+    """`target`, downloaded unless it is already there with that checksum."""
+    if os.environ.get("STUDYLIB_OFFLINE"):
+        if target.is_file():
+            return target
+        raise Offline(f"{target.name} was not downloaded, because STUDYLIB_OFFLINE is set.")
+    try:
+        import pooch
+        import requests
+    except ImportError as error:
+        raise Offline(f"{target.name} was not downloaded: pooch is not installed.") from error
+
+    pooch.get_logger().setLevel("ERROR")
+    downloader = pooch.HTTPDownloader(timeout=(CONNECT_TIMEOUT_S, READ_TIMEOUT_S))
+    try:
+        pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, downloader=downloader)
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise Offline(f"Cannot reach {urlsplit(url).hostname}; run `studylib fetch` when online.") from error
+    except requests.HTTPError as error:
+        raise StudyError(f"{url} answered {error.response.status_code}; try `studylib fetch` later.") from error
+    except requests.RequestException as error:
+        raise StudyError(f"The download of {url} was cut short; run `studylib fetch` again.") from error
+    except ValueError as error:
+        raise StudyError(f"{url} has the wrong SHA-256 and was discarded; run `studylib fetch` again.") from error
+    except OSError as error:
+        raise StudyError(f"Cannot write {target}: {error.strerror}. Set STUDYLIB_CACHE elsewhere.") from error
+    return target

@@ -1,0 +1,65 @@
+"""Errors whose message is meant for the user, and the checks that raise them."""
+
+import difflib
+import math
+import sys
+from collections.abc import Iterable
+
+
+class StudyError(ValueError):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"StudyError: {self}"]
+
+
+class TrialFailed(Exception):
+    """A trial ended without a measurement, for a reason that is itself a result."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def one_of(what: str, value: object, choices: Iterable[str]) -> str:
+    valid = list(choices)
+    if isinstance(value, str) and value in valid:
+        return value
+    close = difflib.get_close_matches(str(value), valid, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise StudyError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(valid)}.")
+
+
+def whole_number(what: str, value: object, minimum: int = 1) -> int:
+    try:
+        number = int(str(value))
+    except ValueError:
+        number = minimum - 1
+    if number < minimum:
+        raise StudyError(f"{what} cannot be {value!r}. Give a whole number, {minimum} or more.")
+    return number
+
+
+def positive_number(what: str, value: object) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise StudyError(f"{what} cannot be {value!r}. Give a number above 0.")
+    return number
+
+
+def listed(what: str, value: object) -> list[str]:
+    """The items of a list, of `a,b`, or of `[a, b]`: papermill's `-p` leaves a list as a string."""
+    items = value if isinstance(value, list | tuple | range) else str(value).strip("[]() ").split(",")
+    texts = [text for item in items if (text := str(item).strip(" '\""))]
+    if not texts:
+        raise StudyError(f"{what} is empty. Give one value, or several separated by commas.")
+    return list(dict.fromkeys(texts))
+
+
+def tell(message: str) -> None:
+    """Progress and warnings go to standard error, so that standard output can be piped."""
+    print(message, file=sys.stderr, flush=True)

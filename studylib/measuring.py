@@ -1,0 +1,47 @@
+"""`studylib measure`, for the command line and for Python."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from studylib.errors import listed, one_of, positive_number, whole_number
+from studylib.profiles import PROFILES
+from studylib.results.rows import Row
+from studylib.running.bench import Bench
+from studylib.running.sweep import Target, cross_product, repeated
+
+
+def stream(
+    model: str,
+    knobs: Mapping[str, object] | None = None,
+    *,
+    batch_size: object = 64,
+    precision: object = "float32",
+    backend: str | None = None,
+    device: str | None = None,
+    replicas: object = None,
+    xla: bool | None = None,
+    repeats: object = 1,
+    timeout: object = None,
+    memory_cap: object = None,
+    profile: str = "quick",
+    force: bool = False,
+    out: str | Path = "output",
+) -> Iterator[Row]:
+    """A row for every combination of the settings, as each trial ends. All are checked before any runs."""
+    settings: dict[str, Any] = {} if xla is None else {"xla": xla}
+    if timeout is not None:
+        settings["timeout_s"] = positive_number("The timeout", timeout)
+    if memory_cap is not None:
+        settings["memory_cap_gb"] = positive_number("The memory cap", memory_cap)
+    with Bench(Path(out), force) as bench:
+        trials = cross_product(
+            Target(*bench.hardware.choose(device, backend), one_of("profile", profile, PROFILES)),
+            model,
+            {name: listed(name, values) for name, values in (knobs or {}).items()},
+            listed("The batch size", batch_size),
+            listed("The precision", precision),
+            None if replicas is None else listed("The number of replicas", replicas),
+            **settings,
+        )
+        yield from bench.stream(repeated(trials, whole_number("The number of repeats", repeats)))

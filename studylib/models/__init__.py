@@ -1,0 +1,1 @@
+"""Keras builders and what a model costs. Outside a worker, import only `catalogue`."""

@@ -1,0 +1,70 @@
+"""The built-in models and their knobs. Nothing here imports Keras."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from studylib.errors import one_of, whole_number
+from studylib.trial import Knobs
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    builder: str  # module.function, under studylib.models
+    defaults: Knobs
+    optimizer: str = "sgd"
+    smallest: dict[str, int] = field(default_factory=dict)
+    choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def _image_model(title: str, builder: str, image: int = 224, smallest: int = 32) -> Entry:
+    return Entry(title, builder, {"image": image, "output_units": 1000}, smallest={"image": smallest})
+
+
+MODELS = {
+    "fc": Entry(
+        "FC",
+        "generated.fc",
+        {"layers": 4, "nodes": 1024, "input_units": 2000, "output_units": 1000},
+        optimizer="rmsprop",
+    ),
+    "small_cnn": Entry("Small CNN", "small_cnn.small_cnn", {"image": 28, "output_units": 10}, "adam"),
+    "resnet50": _image_model("ResNet-50", "applications.resnet50"),
+    "resnet152": _image_model("ResNet-152", "applications.resnet152"),
+    "vgg16": _image_model("VGG16", "applications.vgg16"),
+    "xception": _image_model("Xception", "applications.xception", image=299, smallest=71),
+    "inception_v3": _image_model("InceptionV3", "applications.inception_v3", image=299, smallest=75),
+}
+# One class would make the loss zero, whatever the weights.
+_SMALLEST = {"output_units": 2, "vocabulary": 2}
+
+
+def resolve_knobs(model: str, given: Mapping[str, object]) -> Knobs:
+    """Every knob of `model`, checked, with defaults for those not given."""
+    entry = MODELS[one_of("model", model, MODELS)]
+    knobs = dict(entry.defaults)
+    for name, value in given.items():
+        one_of(f"{model} knob", name, entry.defaults)
+        if name in entry.choices:
+            knobs[name] = one_of(name, value, entry.choices[name])
+        else:
+            knobs[name] = whole_number(f"{model}'s {name}", value, (_SMALLEST | entry.smallest).get(name, 1))
+    return knobs
+
+
+def workload(model: str, knobs: Mapping[str, object]) -> str:
+    """What is trained, as text. Only rows of one workload may be divided by each other."""
+    if not knobs:
+        return model
+    return f"{model}({', '.join(f'{name}={knobs[name]}' for name in sorted(knobs))})"
+
+
+def title(model: str) -> str:
+    return MODELS[model].title if model in MODELS else model
+
+
+def default_xla(model: str, backend: str, device_kind: str) -> bool:
+    """JAX always compiles. XLA slows TensorFlow's CPU convolutions, and cannot use cuDNN's RNNs."""
+    if backend == "jax":
+        return True
+    return model == "fc" if device_kind == "cpu" else model != "rnn"

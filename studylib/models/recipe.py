@@ -1,0 +1,37 @@
+"""A model together with what it takes to train it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from studylib.datasets.synthetic import Batch, Sampler, floats, integers
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: keras.Model
+    loss: Any
+    inputs: Sampler
+    targets: Sampler
+
+    def batch(self, size: int, seed: int) -> Batch:
+        rng = np.random.default_rng(seed)
+        return self.inputs(rng, size), self.targets(rng, size)
+
+
+def classifier(inputs: keras.KerasTensor, logits: keras.KerasTensor, tokens: int | None = None) -> Recipe:
+    """A softmax classifier over the last axis. With `tokens`, its input is ids below that number."""
+    shape = inputs.shape[1:]
+    return Recipe(
+        keras.Model(inputs, float32(logits)),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        integers(tokens, *shape) if tokens else floats(*shape),
+        integers(logits.shape[-1], *logits.shape[1:-1]),
+    )
+
+
+def float32(logits: keras.KerasTensor) -> keras.KerasTensor:
+    """Mixed precision keeps the logits, and so the loss, in float32."""
+    return keras.layers.Activation("linear", dtype="float32")(logits)

@@ -1,0 +1,1 @@
+"""Figures, notebook execution and the book."""

@@ -1,0 +1,1 @@
+"""What each notebook shows: a module a chapter, a function a section."""

@@ -1,0 +1,1 @@
+"""Stored, published and imported results, as one tidy table."""

@@ -1,0 +1,57 @@
+"""A table as text: for a terminal, a spreadsheet or a program."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_SHOWN = (
+    "origin", "status", "device", "n_devices", "n_replicas", "workload", "task", "precision", "emulated",
+    "batch_size", "backend", "xla", "examples_per_second", "low", "high", "source", "reason",
+)  # fmt: skip
+
+
+def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """A column with a gap is stored as floats; print 64 and not 64.0."""
+    floats = table.select_dtypes(float)
+    whole = [name for name in floats if ((floats[name].dropna() % 1 == 0) & (floats[name].dropna().abs() < 2**62)).all()]
+    return table.astype(dict.fromkeys(whole, "Int64"))
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = whole_numbers(table.drop(columns="curve", errors="ignore")).rename(columns=_inert)
+    text = table.select_dtypes(exclude=["number", "bool"])
+    return table.assign(**{name: text[name].map(_inert) for name in text}).to_csv(index=False)
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def to_json_lines(table: pd.DataFrame) -> Iterator[str]:
+    cells = whole_numbers(table).astype(object)
+    for row in cells.where(table.notna(), None).to_dict("records"):
+        yield json.dumps(row)
+
+
+def to_text(table: pd.DataFrame, columns: tuple[str, ...] = _SHOWN) -> str:
+    cells = table[list(columns)].astype(object).map(readable)
+    return cells.loc[:, (cells != "").any()].to_string(index=False)
+
+
+def readable(cell: object) -> str:
+    """Three significant digits or a whole number; nothing for an unknown."""
+    if isinstance(cell, str):
+        return _CONTROL.sub(" ", cell)
+    if pd.isna(cell):
+        return ""
+    if pd.api.types.is_bool(cell):
+        return "yes" if cell else "no"
+    if isinstance(cell, int | float) or pd.api.types.is_number(cell):
+        number = float(str(cell))
+        return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+    return str(cell)

@@ -1,0 +1,113 @@
+"""From a stored record to a row of the table. Statistics are derived here, never stored."""
+
+from functools import cache
+from typing import Any
+
+from studylib import intervals
+from studylib.models.catalogue import workload
+from studylib.results import devices
+from studylib.results.store import Record
+
+Row = dict[str, Any]
+
+_SETTINGS = (
+    "model", "task", "batch_size", "precision", "backend", "xla", "device_kind", "n_replicas", "pinned",
+    "optimizer", "learning_rate", "weights", "data", "dataset", "memory_cap_gb", "profile", "repeat", "seed",
+)  # fmt: skip
+_BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
+
+
+def to_row(record: Record) -> Row:
+    trial, machine, measurement = record["trial"], record["machine"], record["measurement"]
+    n_devices = trial["n_replicas"] if trial["device_kind"] == "gpu" else 1
+    device, device_name = devices.identify(record["device_name"])
+    backend, software = trial["backend"], record["software"]
+    libraries = measurement.get("libraries")
+    row = {name: trial[name] for name in _SETTINGS}
+    row.update(trial["knobs"])
+    row.update(
+        origin=record["origin"],
+        status=record["status"],
+        reason=record["reason"],
+        source=machine["fingerprint"],
+        series=_series(record["harness"]),
+        device=device,
+        device_name=device_name,
+        n_devices=n_devices,
+        cpu_cores=trial["n_replicas"] if trial["pinned"] else machine["cpu_cores"],
+        workload=_workload(trial["model"], tuple(trial["knobs"].items())),
+        content_hash=trial["content_hash"],
+        global_batch_size=trial["batch_size"] * n_devices,
+        emulated=record["emulated"],
+        software=_software(backend, software.get(backend), software.get("keras")),
+        libraries=", ".join(map(" ".join, libraries.items())) if libraries else None,
+        unstable=False,
+        recorded_at=record["recorded_at"],
+        trial_id=record["trial_id"],
+        id=record["id"],
+    )
+    for name in ("parameters", "build_s", "compile_s", "peak_host_bytes"):
+        row[name] = measurement.get(name)
+    if trial["schedule"]:
+        row["target_loss"] = trial["schedule"]["target_loss"]
+    if "windows" in measurement:
+        _add_speed(row, measurement)
+    if "checkpoints" in measurement:
+        _add_convergence(row, measurement)
+    return row
+
+
+def is_settled(row: Row) -> bool:
+    """Whether a rerun keeps this result. Smoke trials are too short to be steady, and need not be."""
+    return row["status"] not in ("error", "timeout") and (not row["unstable"] or row["profile"] == "smoke")
+
+
+# Cached so that the rows of a large store share these strings.
+@cache
+def _series(harness: int) -> str:
+    return f"harness {harness}"
+
+
+@cache
+def _workload(model: str, knobs: tuple[tuple[str, Any], ...]) -> str:
+    return workload(model, dict(knobs))
+
+
+@cache
+def _software(backend: str, version: str, keras: str) -> str:
+    return f"{_BACKEND_TITLES.get(backend, backend)} {version}, Keras {keras}"
+
+
+def _add_speed(row: Row, measurement: Record) -> None:
+    # A step whose update was skipped costs its time and earns no examples.
+    batch = row["global_batch_size"]
+    rate, low, high = intervals.median_interval(
+        [updates * batch / seconds for seconds, _, updates in measurement["windows"]]
+    )
+    # A convergence run is judged by its losses, so uneven epochs are no reason to repeat it.
+    spread = 0.0 if "checkpoints" in measurement else intervals.half_width(rate, low, high)
+    load = measurement.get("other_load") if row["device_kind"] == "cpu" else None
+    reason = intervals.instability(spread, load)
+    row.update(examples_per_second=rate, low=low, high=high, unstable=bool(reason), reason=reason)
+
+
+def _add_convergence(row: Row, measurement: Record) -> None:
+    curve, training_s, evaluation_s = [], 0.0, 0.0
+    for (seconds, _, _), checkpoint in zip(measurement["windows"], measurement["checkpoints"], strict=True):
+        training_s += seconds
+        evaluation_s += checkpoint["evaluation_s"]
+        curve.append({**checkpoint, "training_s": training_s, "evaluation_s": evaluation_s})
+    row.update(curve=curve, train_examples=measurement["train_examples"])
+    row.update(best_loss=min(point["validation_loss"] for point in curve), training_s=training_s)
+    if row.get("target_loss"):
+        hit = next((point for point in curve if point["validation_loss"] <= row["target_loss"]), None)
+        row["reached_target"] = hit is not None
+        if hit:
+            row.update(
+                epochs_to_target=hit["epoch"],
+                seconds_to_target=hit["training_s"],
+                evaluation_s_to_target=hit["evaluation_s"],
+            )
+        else:
+            missed = f"Never reached {row['target_loss']:g}: the best loss was {row['best_loss']:.3f}."
+            row["reason"] = f"{missed} {row['reason']}".strip()

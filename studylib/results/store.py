@@ -1,0 +1,95 @@
+"""Results on disk: JSON Lines, one file a writer, only ever appended to."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from studylib.errors import StudyError, tell
+
+FORMAT = 1
+
+Record = dict[str, Any]
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._own_file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}.jsonl"
+
+    def check_writable(self) -> None:
+        """Fails now, and not after the first trial has been paid for."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            raise self._cannot_write(error) from error
+
+    def append(self, record: Record) -> Record:
+        return self.extend([record])[0]
+
+    def extend(self, records: list[Record]) -> list[Record]:
+        """Adds all of the records, durably, or none of them."""
+        stamped = [{"format": FORMAT, **record} for record in records]
+        lines = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in stamped).encode()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._own_file.open("ab", buffering=0) as file:
+                start, pending = file.tell(), memoryview(lines)
+                try:
+                    while pending:
+                        pending = pending[file.write(pending) :]
+                    os.fsync(file.fileno())
+                except OSError:
+                    file.truncate(start)
+                    raise
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        return stamped
+
+    def read(self, parse: Callable[[Record], T]) -> Iterator[T]:
+        """Each record once, however many files hold a copy. A line that cannot be read costs only itself."""
+        seen = set()
+        for path in sorted(self.folder.rglob("*.jsonl")):
+            for record_id, parsed in read_file(path, parse):
+                if record_id not in seen:
+                    seen.add(record_id)
+                    yield parsed
+
+    def _cannot_write(self, error: OSError) -> StudyError:
+        return StudyError(
+            f"Cannot write results to {self.folder}: {error.strerror}. "
+            "Free some space, or name a writable folder with --out. Stored results are unharmed."
+        )
+
+
+def read_file(path: Path, parse: Callable[[Record], T]) -> Iterator[tuple[str, T]]:
+    damaged: list[int] = []
+    newer: Counter[int] = Counter()
+    try:
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, start=1):
+                try:
+                    record = json.loads(line)
+                    if record["format"] > FORMAT:
+                        newer[record["format"]] += 1
+                    else:
+                        yield str(record["id"]), parse(record)
+                except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+                    damaged += [number] if line.strip() else []
+    except OSError as error:
+        tell(f"Skipped {path}: {error.strerror}.")
+    if damaged:
+        lines_named = ", ".join(map(str, damaged[:5])) + (" and more" if len(damaged) > 5 else "")
+        tell(f"{path}: skipped damaged line {lines_named}. The rest was read; a rerun measures what is missing.")
+    if newer:
+        tell(
+            f"{path}: skipped {newer.total()} records of format {max(newer)}; this studylib reads up to {FORMAT}. "
+            "Upgrade it to see them. The file is unchanged."
+        )

@@ -1,0 +1,107 @@
+"""From settings to checked trials."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from studylib.errors import StudyError, one_of, whole_number
+from studylib.models import catalogue
+from studylib.trial import PRECISIONS, Device, Trial
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where trials run. It makes the trials that suit it, and refuses those it cannot hold."""
+
+    device: Device
+    backend: str
+    profile: str
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.kind == "cpu"
+
+    @property
+    def whole_device(self) -> int:
+        """The replicas of one bought device: every core of a TPU board, else one."""
+        return self.device.max_replicas if self.device.kind == "tpu" else 1
+
+    @property
+    def half_precision(self) -> str:
+        return "mixed_float16" if self.device.kind == "gpu" else "mixed_bfloat16"
+
+    def trial(self, model: str, knobs: Mapping[str, object] | None = None, **settings: Any) -> Trial:
+        resolved = catalogue.resolve_knobs(model, knobs or {})
+        backend = settings.get("backend", self.backend)
+        defaults: dict[str, Any] = {
+            "backend": backend,
+            "xla": catalogue.default_xla(model, backend, self.device.kind),
+            "optimizer": catalogue.MODELS[model].optimizer,
+            "n_replicas": self.whole_device,
+            "device_kind": self.device.kind,
+            "device_index": self.device.index,
+            "profile": self.profile,
+        }
+        return self.checked(Trial(model, resolved, **(defaults | settings)))
+
+    def scaling_series(self, trial: Trial, batch_per_replica: int, counts: Iterable[int]) -> list[Trial]:
+        """`trial` at each number of replicas, with the batch growing to match."""
+        series = []
+        for n in counts:
+            batch = batch_per_replica * (1 if self.device.kind == "gpu" else n)
+            scaled = replace(trial, n_replicas=n, batch_size=batch, pinned=self.is_cpu, xla=trial.backend == "jax")
+            series.append(self.checked(scaled))
+        return series
+
+    def replica_counts(self, most: int = 8) -> list[int]:
+        """1, 2, 4 and so on, as far as the device goes."""
+        return [2**n for n in range(min(most, self.device.max_replicas).bit_length())]
+
+    def checked(self, trial: Trial) -> Trial:
+        one_of("precision", trial.precision, PRECISIONS)
+        if trial.n_replicas > self.device.max_replicas:
+            raise StudyError(
+                f"{trial.n_replicas} replicas are more than {self.device.name} holds. "
+                f"Choose from 1 to {self.device.max_replicas}."
+            )
+        if trial.global_batch_size % trial.n_replicas:
+            raise StudyError(
+                f"A batch of {trial.batch_size} cannot be split over {trial.n_replicas} replicas. "
+                f"Choose a multiple of {trial.n_replicas}."
+            )
+        if trial.backend == "jax" and not trial.xla:
+            raise StudyError("JAX always compiles with XLA. Drop --no-xla, or use --backend tensorflow.")
+        return trial
+
+
+def combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
+
+
+def repeated(trials: Sequence[Trial], repeats: int) -> list[Trial]:
+    """Interleaved, so that a machine's drift falls on every trial alike."""
+    return [replace(t, repeat=n, seed=t.seed + n) for n in range(repeats) for t in trials]
+
+
+def cross_product(
+    target: Target,
+    model: str,
+    knobs: Mapping[str, Sequence[object]],
+    batch_sizes: Sequence[object],
+    precisions: Sequence[str],
+    replicas: Sequence[object] | None = None,
+    **settings: Any,
+) -> list[Trial]:
+    """Every combination, as `studylib measure` takes them."""
+    counts = [whole_number("The number of replicas", n) for n in replicas or [target.whole_device]]
+    if counts != [target.whole_device]:
+        settings = {"pinned": target.is_cpu, "xla": target.backend == "jax"} | settings
+    axes: dict[str, Sequence[Any]] = {
+        "batch_size": [whole_number("The batch size", size) for size in batch_sizes],
+        "precision": precisions,
+        "n_replicas": counts,
+    }
+    return [
+        target.trial(model, point, **how, **settings) for point in combinations(knobs) for how in combinations(axes)
+    ]

@@ -1,0 +1,89 @@
+"""Sending jobs to worker processes, through one fork server a backend."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any, Self
+
+from studylib import host, paths
+from studylib.errors import StudyError
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._servers: dict[str, _Server] = {}
+
+    def do(
+        self,
+        backend: str,
+        job: str,
+        payload: dict[str, Any],
+        timeout_s: float = 300,
+        memory_cap_bytes: float | None = None,
+    ) -> dict[str, Any]:
+        """A reply with `status`, and `value` or `reason`. A failed job is a reply, not an exception."""
+        if backend not in self._servers:
+            self._servers[backend] = _Server(backend)
+        server = self._servers[backend]
+        cap = min(memory_cap_bytes or float("inf"), host.spare_memory_bytes())
+        reply = None
+        try:
+            reply = server.ask({"job": job, "payload": payload, "timeout_s": timeout_s, "memory_cap_bytes": cap})
+        finally:
+            if reply is None:
+                last_words = self._servers.pop(backend).stop()
+        return reply or {"status": "error", "reason": f"The {backend} process ended. {last_words}".strip()}
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Server:
+    def __init__(self, backend: str) -> None:
+        if not hasattr(os, "fork"):
+            raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
+        environment = {
+            **os.environ,
+            "KERAS_BACKEND": backend,
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), os.getenv("PYTHONPATH")])),
+        }
+        # A notebook kernel names its own plotting backend, and Keras imports matplotlib.
+        environment.pop("MPLBACKEND", None)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "studylib.running.server"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is the run's to handle, not a trial's failure
+        )
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps(request), file=self._process.stdin, flush=True)
+        line = self._process.stdout.readline()
+        return json.loads(line) if line else None
+
+    def stop(self) -> str:
+        """Ends the server and its worker. Returns the last line that it printed."""
+        with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
+            self._process.communicate(timeout=2)
+        self._process.kill()
+        self._process.wait()
+        with self._log:
+            self._log.seek(0)
+            return self._log.read().strip().rpartition("\n")[2][-300:]

@@ -1,0 +1,38 @@
+"""A clock with the synchronisation inside it, and the check that counted steps were taken."""
+
+import math
+import time
+from collections.abc import Callable
+
+from studylib.errors import TrialFailed
+from studylib.timing.stepper import Stepper
+from studylib.timing.windows import Window
+
+# The loss scale halves from 2**15 with each skipped update; by now it is far below 1.
+MOST_SKIPS_IN_A_ROW = 30
+
+
+class StepClock:
+    def __init__(self, stepper: Stepper, take: Callable[[int], None], may_skip: bool) -> None:
+        self._stepper, self._take, self._may_skip = stepper, take, may_skip
+        self._skipped_in_a_row = 0
+        self.loss = math.nan
+
+    def __call__(self, steps: int) -> Window:
+        self._stepper.synchronise()
+        before = self._stepper.updates()
+        start = time.perf_counter()
+        self._take(steps)
+        self.loss = self._stepper.synchronise()
+        window = Window(time.perf_counter() - start, steps, self._stepper.updates() - before)
+        self._check(window)
+        return window
+
+    def _check(self, window: Window) -> None:
+        if not math.isfinite(self.loss):
+            raise TrialFailed("diverged", f"The loss became {self.loss}. Try a lower learning rate.")
+        if window.updates != window.steps and not self._may_skip:
+            raise TrialFailed("error", f"{window.steps} steps were timed but {window.updates} were taken.")
+        self._skipped_in_a_row = 0 if window.updates else self._skipped_in_a_row + window.steps
+        if self._skipped_in_a_row > MOST_SKIPS_IN_A_ROW:
+            raise TrialFailed("diverged", "The gradients overflow float16 at every loss scale. Try bfloat16.")

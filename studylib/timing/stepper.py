@@ -1,0 +1,59 @@
+"""What a backend must provide for a model to be trained and timed."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from studylib.datasets.synthetic import Batch
+from studylib.models.recipe import Recipe
+from studylib.trial import Trial
+
+
+class Stepper(ABC):
+    """Takes whole training steps. `step` and `repeat` may return before the device has finished."""
+
+    recipe: Recipe
+
+    @abstractmethod
+    def __init__(self, trial: Trial, build: Callable[[], Recipe]) -> None:
+        """Starts the trial's devices, then builds the model on them."""
+
+    @abstractmethod
+    def place(self, arrays: Any) -> Any:
+        """Splits arrays over the replicas and copies them to the devices."""
+
+    @abstractmethod
+    def repeat(self, placed: Batch, steps: int) -> None:
+        """Takes `steps` steps on one batch that is already on the devices."""
+
+    @abstractmethod
+    def synchronise(self) -> float:
+        """Waits for the devices, and returns the last step's loss."""
+
+    @abstractmethod
+    def updates(self) -> int:
+        """How many weight updates the optimizer has applied."""
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> Any:
+        """The model's output, back on the host."""
+
+    @abstractmethod
+    def weights(self) -> list[Any]:
+        """The trainable weights as they are now."""
+
+    def step(self, batch: Batch) -> None:
+        self.repeat(self.place(batch), 1)
+
+
+def training_loss(model: keras.Model, batch: Batch) -> Any:
+    inputs, targets = batch
+    return model.compute_loss(inputs, targets, model(inputs, training=True), training=True)
+
+
+def backend_module(backend: str) -> Any:
+    """`tensorflow_backend` or `jax_backend`; the other one need not be installed."""
+    return importlib.import_module(f"studylib.timing.{backend}_backend")

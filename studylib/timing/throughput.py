@@ -1,0 +1,33 @@
+"""Examples a second in steady training."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from studylib import profiles
+from studylib.timing.clock import StepClock
+from studylib.timing.stepper import Stepper
+from studylib.timing.windows import OtherLoad, time_windows, warm_up
+from studylib.trial import Trial
+
+
+def synthetic_steps(trial: Trial, stepper: Stepper) -> Callable[[int], None]:
+    return partial(stepper.repeat, stepper.place(stepper.recipe.batch(trial.global_batch_size, trial.seed)))
+
+
+def compiled_clock(trial: Trial, stepper: Stepper, take: Callable[[int], None]) -> tuple[StepClock, float]:
+    """A clock whose step has been compiled and has applied an update, and the seconds that took."""
+    clock = StepClock(stepper, take, may_skip=trial.precision == "mixed_float16")
+    seconds = 0.0
+    while not stepper.updates():
+        seconds += clock(1).seconds
+    return clock, seconds
+
+
+def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
+    budget = profiles.budget(trial.profile, trial.device_kind)
+    clock, compile_s = compiled_clock(trial, stepper, synthetic_steps(trial, stepper))
+    steps, warm_up_s = warm_up(clock, budget)
+    load = OtherLoad()
+    windows = time_windows(clock, steps, budget)
+    return {"compile_s": compile_s, "warm_up_s": warm_up_s, "windows": windows, "other_load": load.share()}

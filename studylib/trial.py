@@ -1,0 +1,133 @@
+"""What to measure (`Trial`), on what (`Device`, `Machine`), and what happened (`Result`)."""
+
+import hashlib
+import json
+import uuid
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+# Raise this when a change alters what is timed: stored trials are then measured again.
+HARNESS_VERSION = 1
+
+BACKENDS = ("tensorflow", "jax")
+PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16")
+ORIGINS = ("measured", "imported", "published", "estimated")
+STATUSES = ("ok", "oom", "timeout", "diverged", "unsupported", "error")
+
+Knobs = dict[str, int | str]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long a convergence run trains, and how often it is evaluated."""
+
+    checkpoints: int
+    steps_per_checkpoint: int | None = None  # None: an epoch
+    target_loss: float | None = None
+    checkpoints_past_target: int = 0
+    train_examples: int | None = None  # None: all of them
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: str
+    knobs: Knobs = field(default_factory=dict)
+    task: str = "throughput"
+    batch_size: int = 64  # per device: a card, a TPU board or a CPU
+    precision: str = "float32"
+    backend: str = "tensorflow"
+    xla: bool = False
+    device_kind: str = "cpu"
+    device_index: int = 0
+    n_replicas: int = 1
+    pinned: bool = False  # a core a replica, in a CPU scaling series
+    optimizer: str = "sgd"
+    learning_rate: float | None = None  # None: the optimizer's own
+    weights: str = "random"
+    data: str = "synthetic"  # or arrays, files, shards
+    dataset: str = ""
+    content_hash: str = ""  # of the user's model, weights and data
+    schedule: Schedule | None = None
+    memory_cap_gb: float | None = None  # None: what the machine can spare
+    profile: str = "quick"
+    repeat: int = 0
+    seed: int = 0
+    # Needed to run, but no part of a trial's identity, and never stored.
+    timeout_s: float | None = field(default=None, compare=False)
+    paths: dict[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def n_devices(self) -> int:
+        return self.n_replicas if self.device_kind == "gpu" else 1
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.n_devices
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in ("timeout_s", "paths")}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "Trial":
+        schedule = settings.get("schedule")
+        return cls(**{**settings, "schedule": Schedule(**schedule) if schedule else None})
+
+
+@dataclass(frozen=True)
+class Device:
+    """A CPU, a TPU board, or a run of like GPUs starting at `index`."""
+
+    kind: str
+    name: str
+    max_replicas: int
+    index: int = 0
+    memory_gb: float | None = None
+    backends: tuple[str, ...] = BACKENDS
+    native_precisions: tuple[str, ...] = ("float32",)
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    cpu_cores: int
+    memory_gb: int
+    accelerators: tuple[str, ...] = ()
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(asdict(self))[:8]
+
+
+@dataclass(frozen=True)
+class Result:
+    trial: Trial
+    machine: Machine
+    device_name: str
+    software: dict[str, str]
+    status: str
+    reason: str = ""
+    emulated: bool = False
+    measurement: dict[str, Any] = field(default_factory=dict)  # raw; see book/guide/results.md
+    origin: str = "measured"
+    harness: int = HARNESS_VERSION
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    recorded_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
+
+    def record(self) -> dict[str, Any]:
+        return {
+            **asdict(self),
+            "trial": self.trial.settings(),
+            "trial_id": trial_id(self.trial, self.machine, self.software, self.harness),
+            "machine": {**asdict(self.machine), "fingerprint": self.machine.fingerprint},
+        }
+
+
+def trial_id(
+    trial: Trial, machine: Machine, software: dict[str, str], harness: int = HARNESS_VERSION
+) -> str:
+    return digest([trial.settings(), machine.fingerprint, software, harness])
