@@ -1,5 +1,6 @@
 """The `studylib` command. Each command imports what it needs, so that `--help` is instant."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ class _Commands(click.Group):
             ctx.exit(2)
         except KeyboardInterrupt:
             tell("Interrupted. Finished trials are stored; the same command resumes.")
-            ctx.exit(130)
+            os._exit(130)  # without waiting for a notebook: its kernel and workers end when this process does
 
 
 out_option = click.option(
@@ -30,10 +31,20 @@ out_option = click.option(
     help="The folder for results, notebooks and the book.",
 )
 profile_option = click.option(
-    "--profile", type=click.Choice(list(PROFILES)), default="quick", show_default=True, help="How long to measure."
+    "--profile",
+    type=click.Choice(list(PROFILES)),
+    default="quick",
+    show_default=True,
+    help="How long to measure.",
 )
 parameter_option = click.option(
-    "-p", "--parameter", "parameters", nargs=2, multiple=True, metavar="NAME VALUE", help="A notebook parameter."
+    "-p",
+    "--parameter",
+    "parameters",
+    nargs=2,
+    multiple=True,
+    metavar="NAME VALUE",
+    help="A notebook parameter.",
 )
 force_option = click.option("--force", is_flag=True, help="Measure again what is already stored.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

@@ -33,7 +33,7 @@ def download(url: str, sha256: str, target: Path) -> Path:
     except (requests.ConnectionError, requests.Timeout) as error:
         raise Offline(f"Cannot reach {urlsplit(url).hostname}; run `studylib fetch` when online.") from error
     except requests.HTTPError as error:
-        raise StudyError(f"{url} answered {error.response.status_code}; try `studylib fetch` later.") from error
+        raise StudyError(f"{error}; try `studylib fetch` later.") from error
     except requests.RequestException as error:
         raise StudyError(f"The download of {url} was cut short; run `studylib fetch` again.") from error
     except ValueError as error:

@@ -25,6 +25,4 @@ def budget(profile: str, device_kind: str) -> Budget:
     base = PROFILES[profile]
     if device_kind == "cpu":
         return base
-    return replace(
-        base, window_s=base.window_s * ACCELERATOR_FACTOR, total_s=base.total_s * ACCELERATOR_FACTOR
-    )
+    return replace(base, window_s=base.window_s * ACCELERATOR_FACTOR, total_s=base.total_s * ACCELERATOR_FACTOR)

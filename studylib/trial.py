@@ -54,6 +54,7 @@ class Trial:
     content_hash: str = ""  # of the user's model, weights and data
     schedule: Schedule | None = None
     memory_cap_gb: float | None = None  # None: what the machine can spare
+    study: str = ""  # the notebook that asked for it, if one did
     profile: str = "quick"
     repeat: int = 0
     seed: int = 0
@@ -127,7 +128,5 @@ class Result:
         }
 
 
-def trial_id(
-    trial: Trial, machine: Machine, software: dict[str, str], harness: int = HARNESS_VERSION
-) -> str:
+def trial_id(trial: Trial, machine: Machine, software: dict[str, str], harness: int = HARNESS_VERSION) -> str:
     return digest([trial.settings(), machine.fingerprint, software, harness])

@@ -62,9 +62,7 @@ def load(folder: Path) -> tuple[Batch, Batch]:
 def _read_idx(folder: Path, name: str) -> np.ndarray:
     path = next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
     if path is None:
-        raise StudyError(
-            f"{folder} has no {name} or {name}.gz. Name the folder that holds Fashion-MNIST's four files."
-        )
+        raise StudyError(f"{folder} has no {name} or {name}.gz. Name the folder that holds Fashion-MNIST's four files.")
     try:
         raw = path.read_bytes()
         raw = gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw

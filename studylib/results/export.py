@@ -17,7 +17,9 @@ _SHOWN = (
 def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """A column with a gap is stored as floats; print 64 and not 64.0."""
     floats = table.select_dtypes(float)
-    whole = [name for name in floats if ((floats[name].dropna() % 1 == 0) & (floats[name].dropna().abs() < 2**62)).all()]
+    whole = [
+        name for name in floats if ((floats[name].dropna() % 1 == 0) & (floats[name].dropna().abs() < 2**62)).all()
+    ]
     return table.astype(dict.fromkeys(whole, "Int64"))
 
 

@@ -13,6 +13,7 @@ Row = dict[str, Any]
 _SETTINGS = (
     "model", "task", "batch_size", "precision", "backend", "xla", "device_kind", "n_replicas", "pinned",
     "optimizer", "learning_rate", "weights", "data", "dataset", "memory_cap_gb", "profile", "repeat", "seed",
+    "study",
 )  # fmt: skip
 _BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 

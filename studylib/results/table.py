@@ -11,7 +11,7 @@ from studylib.results.store import Store
 TEXT = (
     "origin", "status", "device", "device_name", "device_kind", "model", "workload", "task", "precision", "data",
     "dataset", "backend", "optimizer", "weights", "software", "libraries", "source", "series", "profile", "reason",
-    "content_hash", "recorded_at", "trial_id", "id",
+    "study", "content_hash", "recorded_at", "trial_id", "id",
 )  # fmt: skip
 COUNTS = (
     "n_devices", "n_replicas", "cpu_cores", "batch_size", "global_batch_size", "parameters", "repeat", "seed",
@@ -23,7 +23,16 @@ NUMBERS = (
 )  # fmt: skip
 FLAGS = ("pinned", "emulated", "unstable")
 OTHER = ("xla", "reached_target", "curve")  # these may be unknown, or hold lists
-_FIRST = ("origin", "status", "device", "n_devices", "model", "precision", "batch_size", "examples_per_second")
+_FIRST = (
+    "origin",
+    "status",
+    "device",
+    "n_devices",
+    "model",
+    "precision",
+    "batch_size",
+    "examples_per_second",
+)
 
 
 def tidy(rows: Iterable[Row] | pd.DataFrame) -> pd.DataFrame:

@@ -51,9 +51,7 @@ class Bench:
         return trial_id(trial, self.hardware.machine, self._software[trial.backend])
 
     def _measure(self, trial: Trial) -> Result:
-        device = next(
-            d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index)
-        )
+        device = next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
         reply = _refusal(trial, device) or self.workers.do(
             trial.backend,
             "trial",

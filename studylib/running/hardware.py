@@ -15,7 +15,7 @@ from typing import Any
 
 from studylib import host
 from studylib.errors import StudyError, one_of
-from studylib.running.workers import Workers
+from studylib.running.workers import Workers, onednn
 from studylib.trial import BACKENDS, Device, Machine
 
 NVIDIA_VENDOR, GOOGLE_VENDOR = "0x10de", "0x1ae0"
@@ -69,7 +69,7 @@ def software(backend: str) -> dict[str, str]:
             versions[name.removesuffix("-cpu")] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
-    return versions
+    return versions | ({"onednn": onednn()} if backend == "tensorflow" else {})
 
 
 def detect(workers: Workers, always_ask: bool = False) -> Hardware:
@@ -86,7 +86,10 @@ def assemble(backends: tuple[str, ...], present: set[str], replies: dict[str, di
     accelerators = [*_gpus(seen), *_tpus(seen)]
     cores, flags = host.usable_cores(), host.cpu_flags()
     machine = Machine(
-        host.cpu_name(), cores, round(host.memory_bytes() / 2**30), tuple(found.name for found in accelerators)
+        host.cpu_name(),
+        cores,
+        round(host.memory_bytes() / 2**30),
+        tuple(found.name for found in accelerators),
     )
     native = ("float32", *(precision for precision, needed in _HALF_FLAGS.items() if needed & flags))
     name = f"{machine.cpu} ({cores} core{'s' * (cores > 1)})"

@@ -91,7 +91,10 @@ def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
             return os.waitstatus_to_exitcode(status), peak
         peak = max(peak, host.resident_bytes(pid))
         if peak > cap:
-            return {"status": "oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}, peak
+            return {
+                "status": "oom",
+                "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory.",
+            }, peak
         if time.monotonic() > deadline:
             return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:g} s."}, peak
 

@@ -3,11 +3,14 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from studylib.errors import StudyError, one_of, whole_number
 from studylib.models import catalogue
+from studylib.profiles import PROFILES
 from studylib.trial import PRECISIONS, Device, Trial
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Target:
     device: Device
     backend: str
     profile: str
+    study: str = ""
 
     @property
     def is_cpu(self) -> bool:
@@ -31,6 +35,18 @@ class Target:
     def half_precision(self) -> str:
         return "mixed_float16" if self.device.kind == "gpu" else "mixed_bfloat16"
 
+    def by_profile(self, smoke: T, quick: T, standard: T, full: T) -> T:
+        return {"smoke": smoke, "quick": quick, "standard": standard, "full": full}[self.profile]
+
+    @property
+    def real_sizes(self) -> bool:
+        """Whether to run a study's own models and batches, which a CPU can afford only in `full`."""
+        return self.profile == "full" or (self.profile != "smoke" and not self.is_cpu)
+
+    @property
+    def repeats(self) -> int:
+        return PROFILES[self.profile].repeats
+
     def trial(self, model: str, knobs: Mapping[str, object] | None = None, **settings: Any) -> Trial:
         resolved = catalogue.resolve_knobs(model, knobs or {})
         backend = settings.get("backend", self.backend)
@@ -42,6 +58,7 @@ class Target:
             "device_kind": self.device.kind,
             "device_index": self.device.index,
             "profile": self.profile,
+            "study": self.study,
         }
         return self.checked(Trial(model, resolved, **(defaults | settings)))
 

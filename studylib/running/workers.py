@@ -12,6 +12,11 @@ from studylib import host, paths
 from studylib.errors import StudyError
 
 
+def onednn() -> str:
+    """TensorFlow leaves oneDNN off on CPUs without AVX-512, where it still speeds convolutions up."""
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 class Workers:
     def __init__(self) -> None:
         self._servers: dict[str, _Server] = {}
@@ -54,6 +59,7 @@ class _Server:
             raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
         environment = {
+            "TF_ENABLE_ONEDNN_OPTS": onednn(),
             **os.environ,
             "KERAS_BACKEND": backend,
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

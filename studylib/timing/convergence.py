@@ -13,7 +13,7 @@ from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
 from studylib.timing.stepper import Stepper
 from studylib.timing.throughput import compiled_clock
-from studylib.timing.windows import OtherLoad
+from studylib.timing.windows import OtherLoad, Window
 from studylib.trial import Schedule, Trial
 
 
@@ -33,7 +33,8 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     # The first step compiles: it trains the model like any other, but its time is kept apart.
     clock, compile_s = compiled_clock(trial, stepper, fed_steps(stepper, feed.training()))
     load = OtherLoad()
-    windows, checkpoints = [], []
+    windows: list[Window] = []
+    checkpoints: list[dict[str, float]] = []
     last = schedule.checkpoints
     while len(checkpoints) < last:
         windows.append(clock(steps if windows else max(1, steps - 1)))
@@ -66,9 +67,7 @@ def _evaluate(stepper: Stepper, feed: Feed, batch_size: int) -> dict[str, float]
     if not math.isfinite(loss):
         raise TrialFailed("diverged", f"The validation loss became {loss}. Try a lower learning rate.")
     predicted = logits.argmax(axis=1)
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        labels, predicted, average="macro", zero_division=0
-    )
+    precision, recall, f1, _ = precision_recall_fscore_support(labels, predicted, average="macro", zero_division=0)
     return {
         "validation_loss": loss,
         "accuracy": float((predicted == labels).mean()),

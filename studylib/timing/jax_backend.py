@@ -36,9 +36,7 @@ def library_versions() -> dict[str, str]:
 def start_devices(trial: Trial) -> Mesh:
     if trial.precision in ("float32", "tf32"):
         # Left alone, JAX multiplies float32 in TF32 on a GPU and in bfloat16 on a TPU.
-        jax.config.update(
-            "jax_default_matmul_precision", "tensorfloat32" if trial.precision == "tf32" else "float32"
-        )
+        jax.config.update("jax_default_matmul_precision", "tensorfloat32" if trial.precision == "tf32" else "float32")
     if trial.device_kind == "cpu":
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", trial.n_replicas)

@@ -1,0 +1,75 @@
+"""Ratios of throughput, with intervals, naming all that differs between their two sides."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from studylib.analysis.repeats import CONFIDENCE, RATE, group_numbers, pool, require, settings
+from studylib.errors import StudyError
+
+WORKLOAD = ("model", "workload", "task")
+
+
+def speedup(table: pd.DataFrame, vary: str, baseline: object, free: Iterable[str] = ()) -> pd.DataFrame:
+    """Each configuration over the one that is the same but for `vary`, which there equals `baseline`.
+
+    Settings in `free` may differ too. Of several baselines the closest is taken, then the fastest.
+    """
+    require(table, [vary])
+    if unlike := {vary, *free} & set(WORKLOAD):
+        raise StudyError(f"A ratio of unlike workloads means nothing. Keep {', '.join(sorted(unlike))} fixed.")
+    pooled = pool(table, also=[vary])
+    is_baseline = pooled[vary] == baseline
+    return _pair(pooled[~is_baseline], pooled[is_baseline], settings(pooled, without=[vary, *free]))
+
+
+def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """Each configuration in `rows` over the closest in `baseline`, whatever else differs but the workload."""
+    keys = [name for name in WORKLOAD if name in rows and name in baseline]
+    both = pd.concat([rows[keys], baseline[keys]]).drop_duplicates()
+    if keys and len(both) > 1:
+        named = "; ".join(" ".join(map(str, row)) for row in both.itertuples(index=False))
+        raise StudyError(f"A ratio of unlike workloads means nothing. Select one of: {named}.")
+    return _pair(pool(rows), pool(baseline), keys)
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    return float(stats.gmean(list(values)))
+
+
+def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    named = [name for name in settings(rows) if name in baselines and name not in keys]
+    carried = [
+        *named,
+        RATE,
+        "runs",
+        "log_sd",
+        *(name for name in ("unstable", "device_name") if name in baselines),
+    ]
+    groups = group_numbers(pd.concat([rows[keys], baselines[keys]], ignore_index=True), keys).to_numpy()
+    left = rows.assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
+    pairs = left.merge(baselines[carried].add_prefix("baseline_").assign(_group=groups[len(rows) :]), on="_group")
+    differences: list[list[str]] = [[] for _ in range(len(pairs))]
+    for name in named:
+        ours, theirs = pairs[name], pairs[f"baseline_{name}"]
+        for position in np.flatnonzero((ours != theirs) & (ours.notna() | theirs.notna())):
+            differences[position].append(name)
+    pairs = pairs.assign(
+        differs=pd.Series(map(", ".join, differences), pairs.index, object),
+        _distance=list(map(len, differences)),
+    )
+    pairs = pairs.sort_values(["_row", "_distance", f"baseline_{RATE}"], ascending=[True, True, False])
+    pairs = pairs.drop_duplicates("_row").drop(columns=["_group", "_row", "_distance"]).reset_index(drop=True)
+    if "unstable" in pairs and "baseline_unstable" in pairs:
+        pairs["unstable"] |= pairs.baseline_unstable
+    value, half = pairs[RATE] / pairs[f"baseline_{RATE}"], _welch_half_width(pairs)
+    return pairs.assign(speedup=value, speedup_low=value / np.exp(half), speedup_high=value * np.exp(half))
+
+
+def _welch_half_width(pairs: pd.DataFrame) -> pd.Series:
+    """In logarithms. Unknown unless both sides were repeated: windows understate the spread."""
+    ours, theirs = pairs.log_sd**2 / pairs.runs, pairs.baseline_log_sd**2 / pairs.baseline_runs
+    freedom = (ours + theirs) ** 2 / (ours**2 / (pairs.runs - 1) + theirs**2 / (pairs.baseline_runs - 1))
+    return stats.t.ppf((1 + CONFIDENCE) / 2, freedom.astype(float).fillna(1)) * np.sqrt((ours + theirs).astype(float))

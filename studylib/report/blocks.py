@@ -1,0 +1,105 @@
+"""The pieces of a page. Every text passes through `escape`, so a user's text stays text."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from studylib.report.style import drawing
+from studylib.results import export, published
+
+LONGEST_OPEN_TABLE = 14
+
+
+@dataclass(frozen=True, repr=False)
+class Block:
+    html: str = ""
+
+    def __add__(self, other: "Block") -> "Block":
+        return Block(self.html + other.html)
+
+    def __bool__(self) -> bool:
+        return bool(self.html)
+
+    def __repr__(self) -> str:
+        return "(HTML)"
+
+    def _repr_html_(self) -> str:
+        # The classes keep Jupyter's MathJax from reading "$5 to $8" as a formula.
+        return f'<div class="study tex2jax_ignore mathjax_ignore">{self.html}</div>'
+
+
+def say(*sentences: str) -> Block:
+    text = " ".join(filter(None, sentences))
+    return Block(f"<p>{escape(text)}</p>" if text else "")
+
+
+def note(text: str) -> Block:
+    return Block(f'<p class="study-note">{escape(text)}</p>')
+
+
+def not_run(why: str) -> Block:
+    return note(f"Not run: {why}")
+
+
+def answer(block: Block) -> Block:
+    return Block(f'<div class="study-answer">{block.html}</div>')
+
+
+def link(text: str, address: str) -> Block:
+    return Block(f'<a href="{escape(address)}">{escape(text)}</a>')
+
+
+def table(rows: pd.DataFrame, columns: Mapping[str, str], caption: str, data: Block | None = None) -> Block:
+    """`columns` maps each column to its heading. The rows' origin is always shown."""
+    if rows.empty:
+        return Block()
+    if "origin" in rows:
+        columns = {**columns, "origin": "Origin"}
+        rows = rows.assign(origin=origins(rows))
+    cells = rows[list(columns)].astype(object).map(export.readable).rename(columns=columns)
+    markup = cells.loc[:, (cells != "").any()].to_html(index=False, border=0, classes="study-table")
+    body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
+    if len(rows) > LONGEST_OPEN_TABLE:
+        body = f"<details><summary>Show all {len(rows)} rows</summary>{body}</details>"
+    return Block(f'<figure class="study-figure">{body}{_caption(caption, rows, data)}</figure>')
+
+
+def figure(drawn: Figure, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
+    """`data` replaces the download of `rows`, for rows that are not ours to pass on."""
+    png = io.BytesIO()
+    with drawing():
+        drawn.savefig(png, format="png", dpi=140, metadata={"Software": None})
+    return picture(png.getvalue(), rows, caption, alt, data)
+
+
+def picture(png: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
+    image = f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}" alt="{escape(alt)}">'
+    return Block(f'<figure class="study-figure">{image}{_caption(caption, rows, data)}</figure>')
+
+
+def origins(rows: pd.DataFrame) -> pd.Series:
+    """Each row's origin, with its source where it is published and a warning where it is unstable."""
+    blank = pd.Series("", rows.index, object)
+    source = rows.get("source", blank).astype(object)
+    cited = (" (" + source + ")").where((rows.origin == "published") & (source != ""), "")
+    return rows.origin.astype(object) + cited + blank.mask(rows.get("unstable", blank).eq(True), ", unstable")
+
+
+def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
+    if data is None:
+        useful = rows.loc[:, (rows.notna() & (rows != "")).any()]
+        csv = base64.b64encode(export.to_csv(useful).encode()).decode()
+        data = Block(f'<a download="data.csv" href="data:text/csv;base64,{csv}">Data (CSV)</a>')
+    used = {source for column in ("source", "price_source") if column in rows for source in rows[column]}
+    sources = published.read("sources")
+    caveats = "".join(
+        f"<li><b>{escape(source.source)}</b>: {escape(source.caveat)}</li>"
+        for source in sources[sources.source.isin(used)].itertuples()
+    )
+    listing = f'<ul class="study-caveats">{caveats}</ul>' if caveats else ""
+    return f"<figcaption><p>{escape(text)} {data.html}</p>{listing}</figcaption>"

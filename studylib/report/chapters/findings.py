@@ -1,0 +1,50 @@
+"""The opening page: each chapter's answer, and the figures that say most."""
+
+import importlib
+
+from studylib import studies
+from studylib.report import sections, words
+from studylib.report.blocks import Block, link, note
+from studylib.report.chapters import tpu_vs_v100
+from studylib.report.study import Study
+from studylib.running import hardware
+from studylib.running.workers import Workers
+
+QUESTIONS = {
+    "tpu_vs_v100": "What does it cost to reach a target loss?",
+    "p100_vs_1080ti": "Is a data-centre card worth its price?",
+    "mixed_precision": "What do precision, batch size and more cards buy?",
+}
+
+
+def provenance(study: Study) -> Block:
+    with Workers() as workers:
+        notes = [note(problem) for problem in hardware.detect(workers).problems]
+    borrowed = [name for name in studies.EXPERIMENTS if study.chapter(name).uses_reference]
+    if borrowed:
+        notes.append(
+            note(
+                f"Measured rows for {words.listing(borrowed)} are the project's reference run, on "
+                f"{words.listing(study.reference.device_name)}. To measure your own machine: make book"
+            )
+        )
+    if study.options["profile"] == "smoke":
+        notes.append(note("This book was built with the smoke profile, whose timings mean little."))
+    return sum(notes, Block())
+
+
+def speed(study: Study) -> Block:
+    return sections.bridge(study.chapter("p100_vs_1080ti"))
+
+
+def cost(study: Study) -> Block:
+    return tpu_vs_v100.cost_figure(study)
+
+
+def answers(study: Study) -> Block:
+    page = Block()
+    for name, question in QUESTIONS.items():
+        chapter = importlib.import_module(f"studylib.report.chapters.{name}")
+        heading = Block(f'<p class="study-question">{link(question, f"{name}.html").html}</p>')
+        page += heading + chapter.answer(study.chapter(name))
+    return page

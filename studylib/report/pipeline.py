@@ -1,0 +1,103 @@
+"""From the command line to the book: check everything, execute the notebooks, build the pages."""
+
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from studylib import host, paths, studies
+from studylib.errors import StudyError, one_of, tell
+from studylib.report.book import build_book
+from studylib.results.store import Store
+from studylib.running.bench import Bench
+from studylib.studies import parameters
+from studylib.studies.parameters import Options
+from studylib.studies.protocol import estimate, target_for
+
+
+def run_and_build(out: Path, to_train: Sequence[str] | None, given: Mapping[str, object]) -> Path:
+    """Trains the named notebooks (None: all), draws the rest from the store, and returns the book's first page."""
+    names = studies.EXPERIMENTS if to_train is None else [Path(name).stem for name in to_train]
+    options = _options({**given, "out": out.resolve()}, [one_of("notebook", n, studies.NOTEBOOKS) for n in names])
+    Store(out / "results").check_writable()
+    training = [name for name in studies.EXPERIMENTS if options[name]["train"]]
+    _check_plans({name: options[name] for name in training}, out)
+
+    def execute(name: str) -> None:
+        _execute(name, options[name], out)
+
+    # Papermill runs in threads so that Ctrl-C reaches this one, and so that drawing can use every core.
+    for batch, threads in (
+        (training, 1),
+        ([n for n in options if n not in training], min(4, host.usable_cores())),
+    ):
+        executor = ThreadPoolExecutor(threads)
+        try:
+            list(executor.map(execute, batch))
+        finally:
+            executor.shutdown(wait=False, cancel_futures=True)
+    return build_book(out)
+
+
+def _options(given: Mapping[str, object], to_train: Sequence[str]) -> dict[str, Options]:
+    """Each notebook's parameters. One that no chosen notebook takes is refused."""
+    own = {name: studies.protocol(name).parameters for name in studies.NOTEBOOKS}
+    chosen = to_train or studies.NOTEBOOKS
+    for parameter in given:
+        one_of(
+            "notebook parameter",
+            parameter,
+            dict.fromkeys([*parameters.COMMON, *(p for n in chosen for p in own[n])]),
+        )
+    options = {}
+    for name in studies.NOTEBOOKS:
+        taken = {
+            p: value for p, value in given.items() if p in parameters.COMMON or (name in chosen and p in own[name])
+        }
+        options[name] = parameters.parse(own[name], taken)
+        options[name]["train"] &= name in to_train
+    return options
+
+
+def _check_plans(options: Mapping[str, Options], out: Path) -> None:
+    """Plans every notebook, so that a mistake in the last is refused before the first trains."""
+    if not options:
+        return
+    with Bench(out) as bench:
+        for name, chosen in options.items():
+            plan = studies.protocol(name).plan
+            assert plan
+            with contextlib.redirect_stderr(io.StringIO()):  # the notebook will say the same
+                trials = plan(target_for(name, bench, chosen), chosen)
+            if chosen["profile"] == "full":
+                tell(estimate(name, trials))
+
+
+def _execute(name: str, options: Options, out: Path) -> None:
+    import papermill
+
+    executed = out / "notebooks" / f"{name}.ipynb"
+    executed.parent.mkdir(parents=True, exist_ok=True)
+    tell(f"{'Running' if options['train'] else 'Drawing'} {name}")
+    start = time.monotonic()
+    try:
+        papermill.execute_notebook(
+            paths.NOTEBOOKS / f"{name}.ipynb",
+            executed,
+            {parameter: value for parameter, value in options.items() if value is not None},
+            progress_bar=False,
+            stderr_file=sys.stderr if options["train"] or name == "findings" else None,
+            request_save_on_cell_execute=False,
+            extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == StudyError.__name__:
+            raise StudyError(error.evalue) from error
+        raise StudyError(
+            f"{name} failed with {error.ename}: {error.evalue}. Results are stored; {executed} has the traceback."
+        ) from error
+    if options["train"]:
+        tell(f"Finished {name} in {time.monotonic() - start:.0f} s")

@@ -1,0 +1,144 @@
+"""Sections that several chapters share."""
+
+import pandas as pd
+
+from studylib.analysis import fit_amdahl, pool, ratio, serial_fractions, speedup
+from studylib.analysis.amdahl import TOLERANCE
+from studylib.analysis.repeats import RATE
+from studylib.models.catalogue import MODELS, workload
+from studylib.report import blocks, plots, words
+from studylib.report.blocks import Block, not_run, say
+from studylib.report.study import BRIDGE_MODEL, Study
+from studylib.results import table
+from studylib.results.export import readable
+
+BRIDGE = workload(BRIDGE_MODEL, MODELS[BRIDGE_MODEL].defaults)
+RATE_AXIS = "Examples a second"
+MIXED_SOURCES = "Rows from different sources mix software and hosts: read them as orders of magnitude."
+
+
+def is_whole_device(rows: pd.DataFrame) -> pd.Series:
+    one_tpu_core = (rows.device_kind == "tpu") & (rows.n_replicas == 1)
+    return (rows.n_devices == 1) & ~rows.pinned & ~one_tpu_core
+
+
+def fastest(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    return pool(rows).sort_values(RATE, ascending=False).drop_duplicates(by)
+
+
+def throughput_dots(rows: pd.DataFrame, parts: tuple[str, ...], caption: str) -> Block:
+    pooled = pool(rows)
+    return plots.dots(pooled, RATE, words.labels(pooled, *parts), RATE_AXIS, caption, interval=("low", "high"))
+
+
+def speedup_dots(pairs: pd.DataFrame, parts: tuple[str, ...], axis: str, caption: str) -> Block:
+    if len(pairs):
+        differing = words.listing(name for text in pairs.differs for name in text.split(", "))
+        caption += f" The two sides differ in: {differing.replace('_', ' ')}."
+    labels = words.labels(pairs, *parts)
+    return plots.dots(pairs, "speedup", labels, axis, caption, interval=("speedup_low", "speedup_high"), mark=1)
+
+
+def bridge_rows(study: Study) -> pd.DataFrame:
+    """ResNet-50 at 224 pixels on one device: our fastest runs, and each device's fastest published one."""
+    rows = study.throughput
+    rows = rows[(rows.workload == BRIDGE) & is_whole_device(rows)]
+    return fastest(rows.assign(machine=rows.source.where(rows.origin != "published", "")), ["device", "machine"])
+
+
+def bridge(study: Study, devices: tuple[str, ...] | None = None) -> Block:
+    rows = bridge_rows(study)
+    if devices:
+        rows = rows[rows.device.isin(devices) | (rows.origin != "published")]
+    caption = f"ResNet-50 at 224 pixels: the fastest figure for one of each device. {MIXED_SOURCES}"
+    missing = (
+        Block()
+        if (rows.origin != "published").any()
+        else not_run(
+            "ResNet-50 at 224 pixels, the workload shared with published figures. The quick profile measures it."
+        )
+    )
+    return throughput_dots(rows, ("device", "precision", "batch"), caption) + missing
+
+
+def against_published(study: Study, device: str) -> str:
+    """One sentence that sets our fastest ResNet-50 against one published device."""
+    rows = bridge_rows(study)
+    ours, theirs = (
+        rows[rows.origin != "published"],
+        rows[(rows.origin == "published") & (rows.device == device)],
+    )
+    if ours.empty:
+        return ""
+    best, pair = ours.iloc[0], ratio(theirs, ours.iloc[:1]).iloc[0]
+    return (
+        f"{words.device(best)} trains ResNet-50 at {readable(best[RATE])} images a second ({best.origin}, "
+        f"{words.describe(best, 'precision', 'batch')}); the best published {words.device(pair)} is "
+        f"{words.times(pair.speedup)} that ({pair.source}, {words.describe(pair, 'precision', 'batch')}, "
+        "other software and host)."
+    )
+
+
+def precision_gains(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each precision over float32: at the same batch where there is one, as published series often lack."""
+    single = rows[is_whole_device(rows)]
+    same_batch = speedup(single[single.origin != "published"], "precision", "float32")
+    cited = speedup(single[single.origin == "published"], "precision", "float32", free=["batch_size"])
+    parts = [part for part in (same_batch, cited) if len(part)]
+    return pd.concat(parts, ignore_index=True) if parts else cited
+
+
+def scaling(rows: pd.DataFrame, caption: str, count: str = "n_replicas") -> Block:
+    """Speedup by number of replicas, the serial fraction at each, and Amdahl's law fitted to each series."""
+    fractions = serial_fractions(rows, count)
+    if fractions.empty:
+        return Block()
+    unit = "Replicas" if count == "n_replicas" else "Devices"
+    parts = ("card", "model", "precision", "series", "data")
+    ones = fractions.drop_duplicates("scaling_series").assign(**{count: 1, "speedup": 1.0})
+    points = pd.concat([ones, fractions], ignore_index=True)
+    drawn = plots.lines(
+        points, (count, unit), ("speedup", "Speedup over one"), words.labels(points, *parts), caption,
+        doubling=True, log_y=True, guide=("linear", lambda n: n),
+    )  # fmt: skip
+    fits = fit_amdahl(rows, count)
+    steps = fractions.assign(
+        text=[f"{f:.3f} at {n:.0f}" for f, n in zip(fractions.serial_fraction, fractions[count], strict=True)]
+    )
+    fits = fits.assign(
+        label=words.labels(fits, *parts),
+        gain=[f"{words.gain(row)} at {row[count]:.0f}" for row in fits.to_dict("records")],
+        fractions=fits.scaling_series.map(steps.sort_values(count).groupby("scaling_series").text.agg("; ".join)),
+    )
+    columns = {
+        "label": "Series",
+        "gain": "Speedup",
+        "fractions": "Serial fraction",
+        "fitted_fraction": "Fitted",
+        "verdict": "Amdahl's law",
+    }
+    rule = f"The law describes a series when one serial fraction gives every speedup within {TOLERANCE:.0%}."
+    return drawn + blocks.table(fits, columns, rule)
+
+
+def own_scaling(study: Study) -> Block:
+    caption = "Scaling as measured. On a CPU, n replicas are pinned to n cores, so this is cores and not cards."
+    return scaling(study.task("throughput"), caption) or not_run("scaling, which needs two cards or two cores.")
+
+
+def all_trials(study: Study) -> Block:
+    """Every trial of the chapter, with the reason for each that failed or was unstable."""
+    rows = study.rows
+    if rows.empty:
+        return not_run(f"nothing is stored for this chapter. To measure it: studylib run {study.name}")
+    columns = {
+        "setup": "Device", "network": "Model", "task": "Task", "format": "Precision", "batch_size": "Batch",
+        "data": "Data", "software": "Software", "xla": "XLA", "status": "Status", RATE: "Examples/s", "reason": "Note",
+    }  # fmt: skip
+    failed, unstable = int((rows.status != "ok").sum()), int(rows.unstable.sum())
+    summary = say(
+        f"{words.counted(len(rows), 'trial')} on {words.listing(rows.device_name)}.",
+        f"{failed} ended without a measurement." if failed else "",
+        f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
+    )
+    return summary + blocks.table(words.labelled(table.tidy(rows)), columns, "The chapter's trials.")

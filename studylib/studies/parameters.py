@@ -1,0 +1,70 @@
+"""Reading notebook parameters. Papermill passes lists and `false` as text, and only warns of a wrong name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from studylib.errors import StudyError, listed, one_of, whole_number
+from studylib.profiles import PROFILES
+from studylib.trial import BACKENDS
+
+Parser = Callable[[str, object], Any]
+Options = dict[str, Any]
+
+
+def text(_: str, value: object) -> str:
+    return str(value)
+
+
+def flag(name: str, value: object) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise StudyError(f"{name} cannot be {value!r}. Choose from: true, false.")
+    return word in ("true", "yes", "1")
+
+
+def choice(choices: Iterable[str]) -> Parser:
+    return lambda name, value: one_of(name, value, choices)
+
+
+def each(parse: Parser) -> Parser:
+    return lambda name, value: [parse(name, item) for item in listed(name, value)]
+
+
+COMMON: dict[str, Parser] = {
+    "profile": choice(PROFILES),
+    "out": text,
+    "device": text,
+    "backend": choice(("auto", *BACKENDS)),
+    "train": flag,
+    "force": flag,
+}
+DEFAULTS: Options = {
+    "profile": "quick",
+    "out": "output",
+    "device": "auto",
+    "backend": "auto",
+    "train": True,
+    "force": False,
+}
+whole_numbers = each(whole_number)
+
+
+def parse(own: Mapping[str, Parser], given: Mapping[str, object]) -> Options:
+    """Every parameter, checked. One of a notebook's own that is None is left to the profile."""
+    parsers = {**COMMON, **own}
+    options = dict.fromkeys(parsers) | DEFAULTS
+    for name, value in given.items():
+        parser = parsers[one_of("notebook parameter", name, parsers)]
+        if value is not None and value != "None":
+            options[name] = parser(name, value)
+    return options
+
+
+def in_namespace(namespace: Mapping[str, object]) -> dict[str, object]:
+    """A notebook's variables that papermill could have set, misspelt ones among them."""
+    plain = (str, int, float, list, dict, type(None))
+    return {
+        name: value
+        for name, value in namespace.items()
+        if isinstance(value, plain) and not name.startswith(("_", "PAPERMILL_")) and name not in ("In", "Out")
+    }

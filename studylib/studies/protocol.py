@@ -1,0 +1,49 @@
+"""What every study provides, and how one is carried out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from studylib import profiles
+from studylib.errors import tell
+from studylib.running.bench import Bench
+from studylib.running.sweep import Target
+from studylib.studies.parameters import Options, Parser
+from studylib.trial import Trial
+
+# For the estimate that `full` prints: seconds to build and compile a model.
+_SMALL_MODELS = ("fc", "small_cnn")
+_COMPILE_S = {True: 2, False: 30}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    plan: Callable[[Target, Options], list[Trial]] | None = None
+    parameters: Mapping[str, Parser] = field(default_factory=dict)
+    models: tuple[str, ...] = ()  # its chapter also shows these, from `measure` and `import`
+
+
+def target_for(name: str, bench: Bench, options: Options) -> Target:
+    return Target(*bench.hardware.choose(options["device"], options["backend"]), options["profile"], name)
+
+
+def carry_out(name: str, protocol: Protocol, options: Options) -> tuple[str, ...]:
+    """Runs what is not yet stored. Returns the problems with this machine's devices."""
+    if protocol.plan is None:
+        return ()
+    with Bench(Path(options["out"]), options["force"]) as bench:
+        trials = protocol.plan(target_for(name, bench, options), options)
+        if options["profile"] == "full":
+            tell(estimate(name, trials))
+        bench.run(trials)
+        return bench.hardware.problems
+
+
+def estimate(name: str, trials: list[Trial]) -> str:
+    seconds = sum(
+        _COMPILE_S[trial.model in _SMALL_MODELS] + profiles.budget(trial.profile, trial.device_kind).total_s
+        for trial in trials
+    )
+    training = sum(trial.task == "convergence" for trial in trials)
+    more = f", plus {training} training runs whose length depends on the device" if training else ""
+    return f"{name}: {len(trials)} trials, estimated at {seconds / 3600:.1f} hours{more}."

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from helpers import studylib
+
+from studylib.running.bench import Bench
+from studylib.running.sweep import Target
+
+
+@pytest.fixture(scope="session", autouse=True)
+def offline(tmp_path_factory):
+    """No test reaches the network, or the user's own cache."""
+    os.environ.update(STUDYLIB_OFFLINE="1", STUDYLIB_CACHE=str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def bench(tmp_path_factory, offline):
+    with Bench(tmp_path_factory.mktemp("bench")) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def cpu(bench):
+    return Target(*bench.hardware.choose("cpu", None), "smoke")
+
+
+@pytest.fixture(scope="session")
+def smoke_book(tmp_path_factory, offline):
+    """The output folder of a real `studylib run`: every notebook through papermill, then the book."""
+    out = tmp_path_factory.mktemp("book")
+    done = studylib("run", "--profile", "smoke", "--out", out)
+    assert done.stdout.splitlines()[-1] == str(out / "html" / "index.html")
+    return out

@@ -1,0 +1,65 @@
+import html
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from studylib.results import table
+from studylib.results.rows import to_row
+from studylib.trial import Machine, Result, Trial
+
+ROOT = Path(__file__).parent.parent
+STUDYLIB = [sys.executable, "-m", "studylib"]
+TINY_FC = {"layers": 2, "nodes": 16, "input_units": 12, "output_units": 4}
+MACHINE = Machine("Test CPU", 2, 8)
+
+
+def studylib(*arguments, expect=0, **options):
+    done = subprocess.run([*STUDYLIB, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == expect, done.stderr
+    return done
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def in_workers(backend, module, calls):
+    """Runs `{key: (function, arguments)}` from `tests/in_worker/MODULE.py`, each in a fresh process."""
+    done = subprocess.run(
+        [sys.executable, "-m", "in_worker", module],
+        input=json.dumps(calls),
+        capture_output=True,
+        text=True,
+        cwd=ROOT / "tests",
+        env={**os.environ, "KERAS_BACKEND": backend, "CUDA_VISIBLE_DEVICES": "-1"},
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def record(rate=1000.0, device="Test CPU", status="ok", measurement=None, machine=MACHINE, **settings):
+    """A made-up stored record, for testing what reads them."""
+    trial = Trial(**{"model": "fc", "knobs": TINY_FC, **settings})
+    windows = {"windows": [[trial.global_batch_size * 10 / rate, 10, 10]] * 5} if status == "ok" else {}
+    software = {"keras": "3", trial.backend: "2"}
+    return Result(trial, machine, device, software, status, measurement=windows | (measurement or {})).record()
+
+
+def rows(*records):
+    return table.tidy(map(to_row, records))

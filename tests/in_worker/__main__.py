@@ -1,0 +1,15 @@
+"""Test code that needs Keras. It stays out of pytest's process, as it stays out of a notebook's."""
+
+import importlib
+import json
+import multiprocessing
+import sys
+
+import tensorflow  # noqa: F401 (imported once, before the forks)
+
+module = importlib.import_module(f"in_worker.{sys.argv[1]}")
+results = {}
+for key, (function, arguments) in json.load(sys.stdin).items():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        results[key] = pool.apply(getattr(module, function), kwds=arguments)
+print(json.dumps(results))

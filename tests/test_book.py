@@ -1,0 +1,66 @@
+"""The real book, built by real papermill at the smoke profile, in a real browser."""
+
+import re
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from helpers import ROOT, text_of
+
+from studylib import studies
+from studylib.results import table
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+def pages(out):
+    return [page for page in (out / "html").rglob("*.html") if "_static" not in page.parts]
+
+
+def test_every_experiment_measured_this_machine(smoke_book):
+    stored = table.stored(smoke_book / "results")
+    assert set(stored.study) == set(studies.EXPERIMENTS)
+    assert not set(stored.status) & {"error", "timeout", "diverged"}, set(stored.reason)
+    for name in studies.EXPERIMENTS:
+        text = text_of((smoke_book / "html" / f"{name}.html").read_text())
+        assert stored.device_name[0] in text
+        assert "published" in text
+
+
+def test_pages_and_results_hold_no_path_of_this_machine(smoke_book):
+    for path in [*pages(smoke_book), *smoke_book.glob("results/*")]:
+        content = path.read_text()
+        assert str(smoke_book) not in content, path
+        assert f"{ROOT}/" not in content, path
+
+
+def test_no_page_shows_a_missing_number(smoke_book):
+    for page in pages(smoke_book):
+        if page.stem in (*studies.NOTEBOOKS, "index"):
+            assert not re.search(r"\b(nanx?|NaN|None|infx?)\b|<NA>", text_of(page.read_text())), page
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
+def test_every_page_loads_offline_in_a_browser(smoke_book):
+    from playwright.sync_api import sync_playwright
+
+    faults = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        tab = browser.new_context(offline=True, viewport={"width": 390, "height": 800}).new_page()
+        tab.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(f"asked for {r.url}"))
+        tab.on("requestfailed", lambda request: faults.append(f"could not load {request.url}"))
+        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        tab.on("pageerror", lambda error: faults.append(f"{tab.url}: {error}"))
+        for page in pages(smoke_book):
+            tab.goto(page.as_uri())
+            for address in tab.eval_on_selector_all("a[href]", "links => links.map(link => link.href)"):
+                if address.startswith("file:") and not Path(unquote(urlsplit(address).path)).exists():
+                    faults.append(f"{page.name} links to {address}")
+            assert tab.evaluate("[...document.querySelectorAll('article img')].every(i => i.naturalWidth && i.alt)")
+            assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.name} is too wide"
+        tab.goto((smoke_book / "html" / "method.html").as_uri())
+        numerator, denominator = (part.bounding_box() for part in tab.locator("mfrac >> nth=0").locator("> *").all())
+        assert numerator["y"] < denominator["y"]
+    assert not faults

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from helpers import json_lines, record
+
+from studylib.cli import main
+from studylib.results.store import Store
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named", "remedy"),
+    [
+        ("measure resnet5", "resnet5", "resnet50"),
+        ("measure fc --set node=8", "node", "layers, nodes, input_units, output_units"),
+        ("measure fc --set nodes", "nodes", "KNOB=V,V"),
+        ("measure fc --set nodes=8,wide", "wide", "whole number"),
+        ("measure fc --set output_units=1", "output_units", "2 or more"),
+        ("measure inception_v3 --set image=64", "64", "75 or more"),
+        ("measure fc --precision float32,fp8", "fp8", "mixed_bfloat16"),
+        ("measure fc --batch-size 64,0", "'0'", "1 or more"),
+        ("measure fc --batch-size ,", "empty", "commas"),
+        ("measure fc --device cpu --replicas 1,4096", "4096", "Choose from 1 to"),
+        ("measure fc --device gpu:99", "gpu:99", "cpu"),
+        ("measure fc --backend jax --no-xla", "XLA", "--backend tensorflow"),
+        ("measure fc --timeout nan", "nan", "above 0"),
+        ("run tpu_vs_v1000", "tpu_vs_v1000", "mixed_precision"),
+        ("run -p profil smoke", "profil", "profile"),
+        ("run mixed_precision -p target_loss 1", "target_loss", "precisions"),
+        ("run -p precisions fp8", "fp8", "float32"),
+        ("run -p batch_sizes 0", "'0'", "1 or more"),
+        ("run mixed_precision -p replicas 4096", "4096", "Choose from 1 to"),
+        ("run -p train perhaps", "perhaps", "true, false"),
+        ("run tpu_vs_v100 -p data /no/such/folder", "/no/such/folder", "four files"),
+    ],
+)
+def test_wrong_input_is_refused_before_anything_trains(tmp_path, arguments, named, remedy):
+    done = invoke(*arguments.split(), "--out", tmp_path)
+    assert done.exit_code == 2
+    assert named in done.stderr
+    assert remedy in done.stderr
+    assert not list(tmp_path.rglob("*.*"))
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, studylib.cli; print({'numpy', 'pandas', 'keras', 'papermill'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_results_in_each_format(tmp_path):
+    Store(tmp_path / "results").append(record(rate=1234.0, device="=1+1"))
+    (row,) = json_lines(invoke("results", "--origin", "measured", "--format", "json", "--out", tmp_path).stdout)
+    assert (row["device"], row["batch_size"], row["examples_per_second"]) == ("=1+1", 64, pytest.approx(1234))
+    assert "measured,ok,'=1+1,1,fc,float32,64," in invoke("results", "--format", "csv", "--out", tmp_path).stdout
+    listing = invoke("results", "--out", tmp_path).stdout
+    assert "1,234" in listing
+    assert "aneja2017" in listing
