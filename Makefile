@@ -5,7 +5,7 @@ comma := ,
 EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)cuda)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: book test lint constraints
+.PHONY: book test lint constraints summary
 
 book: .venv/installed
 	@$(BIN)/studylib run $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+summary: .venv/installed
+	$(BIN)/python -m studylib.report.archive_summary
 
 constraints: .venv/installed
 	$(BIN)/python -m pip install --quiet uv

@@ -6,6 +6,7 @@ parts:
       - file: tpu_vs_v100
       - file: p100_vs_1080ti
       - file: mixed_precision
+      - file: paradnn
   - caption: How it is done
     chapters:
       - file: method

@@ -145,6 +145,17 @@ def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
 
 
 @main.command()
+@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist"]))
+@out_option
+def fetch(names: tuple[str, ...], out: Path) -> None:
+    """Download the archives and data sets (all, or NAMES), checked by SHA-256."""
+    from studylib.fetching import fetch_all
+
+    if not fetch_all(names):
+        raise SystemExit(1)
+
+
+@main.command()
 @json_option
 @out_option
 def devices(as_json: bool, out: Path) -> None:

@@ -10,6 +10,7 @@ BOOK = ROOT / "book"
 BOOK_CONFIG = ROOT / "_config.yml"
 NOTEBOOKS = ROOT / "notebooks"
 PUBLISHED = ROOT / "data" / "published"
+SUMMARY = ROOT / "data" / "summary"
 REFERENCE = ROOT / "data" / "reference"
 
 

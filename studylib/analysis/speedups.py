@@ -35,6 +35,28 @@ def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
     return _pair(pool(rows), pool(baseline), keys)
 
 
+def ratio_by_workload(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """Each configuration in `rows` over the closest in `baseline` with the same workload and batch."""
+    return _pair(pool(rows), pool(baseline), [name for name in (*WORKLOAD, "batch_size") if name in rows])
+
+
+def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
+    """Configurations that differ only in software, each over the slowest of its kind.
+
+    Two stores from one machine, joined, compare its library, CUDA or backend versions.
+    """
+    pooled = pool(table).sort_values(RATE)
+    keys = settings(pooled, without=("backend", "xla", "software", "libraries"))
+    is_slowest = ~group_numbers(pooled, keys).duplicated()
+    return _pair(pooled[~is_slowest], pooled[is_slowest], keys)
+
+
+def feeding_shares(table: pd.DataFrame) -> pd.DataFrame:
+    """For each run on real data with a synthetic twin: the share of its time that feeding took."""
+    pairs = speedup(table, "data", "synthetic", free=("dataset", "content_hash"))
+    return pairs.assign(feeding_share=1 - pairs.speedup)
+
+
 def geometric_mean(values: Iterable[float]) -> float:
     return float(stats.gmean(list(values)))
 
@@ -56,7 +78,7 @@ def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.Da
         ours, theirs = pairs[name], pairs[f"baseline_{name}"]
         for position in np.flatnonzero((ours != theirs) & (ours.notna() | theirs.notna())):
             differences[position].append(name)
-    pairs = pairs.assign(
+    pairs = pairs.copy().assign(
         differs=pd.Series(map(", ".join, differences), pairs.index, object),
         _distance=list(map(len, differences)),
     )

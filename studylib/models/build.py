@@ -8,6 +8,9 @@ from studylib.models.catalogue import MODELS
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
 
+# ParaDnn's RMSProp: steps between decays of the learning rate, and the factor.
+_DECAY = {"cnn": (25_000, 0.97), "rnn": (10_000, 0.9)}
+
 
 def build(trial: Trial) -> Recipe:
     keras.utils.set_random_seed(trial.seed)
@@ -15,6 +18,8 @@ def build(trial: Trial) -> Recipe:
     keras.mixed_precision.set_global_policy(trial.precision if mixed else "float32")
     module, function = MODELS[trial.model].builder.split(".")
     recipe = getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
+    if trial.xla:
+        _turn_cudnn_off(recipe.model)
     optimizer = _optimizer(trial)
     if trial.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
@@ -22,11 +27,20 @@ def build(trial: Trial) -> Recipe:
     return recipe
 
 
+def _turn_cudnn_off(model: keras.Model) -> None:
+    """XLA cannot compile cuDNN's recurrent kernels, and a row that says XLA must have run with it."""
+    for layer in model._flatten_layers():
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
+
+
 def _optimizer(trial: Trial) -> keras.optimizers.Optimizer:
     rate = trial.learning_rate
     if trial.optimizer == "adam":
         return keras.optimizers.Adam(rate or 0.001)
     if trial.optimizer == "rmsprop":
-        # ParaDnn's settings.
-        return keras.optimizers.RMSprop(rate or 0.1, rho=0.9, momentum=0.9, epsilon=1.0)
+        schedule = rate or 0.1
+        if trial.model in _DECAY:
+            schedule = keras.optimizers.schedules.ExponentialDecay(schedule, *_DECAY[trial.model], staircase=True)
+        return keras.optimizers.RMSprop(schedule, rho=0.9, momentum=0.9, epsilon=1.0)
     return keras.optimizers.SGD(rate or 0.01, momentum=0.9, nesterov=True)

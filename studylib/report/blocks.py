@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from studylib.report.style import drawing
 from studylib.results import export, published
 
-LONGEST_OPEN_TABLE = 14
+LONGEST_OPEN_TABLE = 12
+WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +30,8 @@ class Block:
         return "(HTML)"
 
     def _repr_html_(self) -> str:
+        if not self:
+            return ""
         # The classes keep Jupyter's MathJax from reading "$5 to $8" as a formula.
         return f'<div class="study tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
@@ -54,7 +57,9 @@ def link(text: str, address: str) -> Block:
     return Block(f'<a href="{escape(address)}">{escape(text)}</a>')
 
 
-def table(rows: pd.DataFrame, columns: Mapping[str, str], caption: str, data: Block | None = None) -> Block:
+def table(
+    rows: pd.DataFrame, columns: Mapping[str, str], caption: str, data: Block | None = None, folded: bool = False
+) -> Block:
     """`columns` maps each column to its heading. The rows' origin is always shown."""
     if rows.empty:
         return Block()
@@ -62,23 +67,32 @@ def table(rows: pd.DataFrame, columns: Mapping[str, str], caption: str, data: Bl
         columns = {**columns, "origin": "Origin"}
         rows = rows.assign(origin=origins(rows))
     cells = rows[list(columns)].astype(object).map(export.readable).rename(columns=columns)
-    markup = cells.loc[:, (cells != "").any()].to_html(index=False, border=0, classes="study-table")
+    cells = cells.loc[:, (cells != "").any()]
+    if len(cells) > 1 and cells.shape[1] > WIDEST_TABLE:
+        same = [name for name in cells.columns[1:] if cells[name].nunique() == 1]
+        caption += "".join(f" {name}: {cells[name].iloc[0]}." for name in same)
+        cells = cells.drop(columns=same)
+    markup = cells.to_html(index=False, border=0, classes="study-table")
     body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
-    if len(rows) > LONGEST_OPEN_TABLE:
-        body = f"<details><summary>Show all {len(rows)} rows</summary>{body}</details>"
+    if folded or len(rows) > LONGEST_OPEN_TABLE:
+        body = f"<details><summary>Show the table ({len(rows)} rows)</summary>{body}</details>"
     return Block(f'<figure class="study-figure">{body}{_caption(caption, rows, data)}</figure>')
 
 
 def figure(drawn: Figure, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
     """`data` replaces the download of `rows`, for rows that are not ours to pass on."""
-    png = io.BytesIO()
+    return picture(png(drawn), rows, caption, alt, data)
+
+
+def png(drawn: Figure) -> bytes:
+    file = io.BytesIO()
     with drawing():
-        drawn.savefig(png, format="png", dpi=140, metadata={"Software": None})
-    return picture(png.getvalue(), rows, caption, alt, data)
+        drawn.savefig(file, format="png", dpi=140, metadata={"Software": None})
+    return file.getvalue()
 
 
-def picture(png: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
-    image = f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}" alt="{escape(alt)}">'
+def picture(content: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
+    image = f'<img src="data:image/png;base64,{base64.b64encode(content).decode()}" alt="{escape(alt)}">'
     return Block(f'<figure class="study-figure">{image}{_caption(caption, rows, data)}</figure>')
 
 

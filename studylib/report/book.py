@@ -59,7 +59,7 @@ def _as_page(executed: Path, page: Path) -> None:
     notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
+            cell.outputs = [output for output in cell.outputs if output.get("data", {}).get("text/html")]
             cell.metadata = {"tags": ["hide-input" if cell.outputs else "remove-cell"]}
     nbformat.write(notebook, page)
 

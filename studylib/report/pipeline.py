@@ -10,7 +10,9 @@ from pathlib import Path
 
 from studylib import host, paths, studies
 from studylib.errors import StudyError, one_of, tell
+from studylib.fetching import fetch_all
 from studylib.report.book import build_book
+from studylib.results import archives
 from studylib.results.store import Store
 from studylib.running.bench import Bench
 from studylib.studies import parameters
@@ -25,6 +27,9 @@ def run_and_build(out: Path, to_train: Sequence[str] | None, given: Mapping[str,
     Store(out / "results").check_writable()
     training = [name for name in studies.EXPERIMENTS if options[name]["train"]]
     _check_plans({name: options[name] for name in training}, out)
+
+    if "paradnn" in training and not archives.available():
+        fetch_all(["archives"])
 
     def execute(name: str) -> None:
         _execute(name, options[name], out)

@@ -53,10 +53,11 @@ def dots(
     if len(rows) > MOST_DOTS:
         shown = rows.loc[rows.index.isin(rows.sort_values("origin", kind="stable").index[:MOST_DOTS])]
         caption += f" {len(shown)} of the {len(rows)} rows are drawn."
+    ticks = [_tick(label, origin) for label, origin in zip(shown.label, blocks.origins(shown), strict=True)]
     values = shown[value].to_numpy(float)
     logarithmic = values.min() > 0 and values.max() / values.min() > 30
     with drawing():
-        figure = canvas(0.9 + 0.37 * len(shown))
+        figure = canvas(0.9 + 0.18 * len(shown) * (1 + max(tick.count("\n") for tick in ticks)))
         axes = figure.subplots()
         for y, row in enumerate(shown.to_dict("records")):
             shade = colour(row["device"])
@@ -64,8 +65,9 @@ def dots(
             axes.annotate(readable(row[value]), (row[value], y), (7, 3), textcoords="offset points", fontsize=9)
         if mark is not None:
             axes.axvline(mark, color="#444444", linewidth=1)
-        axes.margins(x=0.16)
+        axes.margins(x=0.2)
         if logarithmic:
+            axes.set_xlim(values.min() / 2, values.max() * (values.max() / values.min()) ** 0.22)
             log_axis(axes, "x")
         else:
             axes.set_xlim(left=min(0, axes.get_xlim()[0]) if values.min() < 0 else 0, right=None)
@@ -75,7 +77,6 @@ def dots(
             axes.set_xlim(axes.get_xlim())
             low, high = [shown[name].to_numpy(float) for name in interval]
             axes.hlines(range(len(shown)), low, high, colors=[colour(device) for device in shown.device])
-        ticks = [f"{_short(label)}\n{origin}" for label, origin in zip(shown.label, blocks.origins(shown), strict=True)]
         axes.set_yticks(range(len(shown)), ticks, fontsize=8.5)
         axes.set_ylim(len(shown) - 0.5, -0.7)
         axes.set_xlabel(textwrap.fill(axis + (" (log scale)" if logarithmic else ""), 42))
@@ -132,5 +133,10 @@ def lines(
     return blocks.figure(figure, rows, caption, alt)
 
 
-def _short(text: str, most: int = 46) -> str:
+def _tick(label: str, origin: str) -> str:
+    *first, last = textwrap.wrap(_short(label, 80), 44) or [""]
+    return "\n".join([*first, f"{last} · {origin}"] if first and len(last + origin) < 42 else [*first, last, origin])
+
+
+def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -31,10 +31,22 @@ def throughput_dots(rows: pd.DataFrame, parts: tuple[str, ...], caption: str) ->
     return plots.dots(pooled, RATE, words.labels(pooled, *parts), RATE_AXIS, caption, interval=("low", "high"))
 
 
+def differences(pairs: pd.DataFrame) -> str:
+    names = [name.replace("_", " ") for text in pairs.differs for name in text.split(", ") if name]
+    return f"The two sides differ in: {words.listing(names)}." if names else ""
+
+
+def weights_table(weights: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
+    """A row a fit and a column a knob, from `standardised_weights` with a `target` added."""
+    cells = [f"{w.weight:.2f} ({w.low:.2f} to {w.high:.2f})" for w in weights.itertuples()]
+    wide = weights.assign(cell=cells).pivot_table("cell", "target", "knob", aggfunc="first", sort=False)
+    fits = weights.drop_duplicates("target").join(wide, on="target")
+    columns = {"target": "Fit", **{knob: knob.replace("_", " ") for knob in wide}, "r_squared": "R²", "runs": "Runs"}
+    return blocks.table(fits, columns, f"{caption} Brackets hold 95% intervals.", data)
+
+
 def speedup_dots(pairs: pd.DataFrame, parts: tuple[str, ...], axis: str, caption: str) -> Block:
-    if len(pairs):
-        differing = words.listing(name for text in pairs.differs for name in text.split(", "))
-        caption += f" The two sides differ in: {differing.replace('_', ' ')}."
+    caption = f"{caption} {differences(pairs)}"
     labels = words.labels(pairs, *parts)
     return plots.dots(pairs, "speedup", labels, axis, caption, interval=("speedup_low", "speedup_high"), mark=1)
 
@@ -141,4 +153,4 @@ def all_trials(study: Study) -> Block:
         f"{failed} ended without a measurement." if failed else "",
         f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
     )
-    return summary + blocks.table(words.labelled(table.tidy(rows)), columns, "The chapter's trials.")
+    return summary + blocks.table(words.labelled(table.tidy(rows)), columns, "The chapter's trials.", folded=True)

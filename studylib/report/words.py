@@ -30,6 +30,10 @@ def model(row: Any) -> str:
     name = catalogue.title(row["model"])
     if row["model"] == "fc":
         return f"FC {row['layers']:.0f}x{row['nodes']:.0f}" if pd.notna(row["layers"]) else name
+    if row["model"] == "cnn" and pd.notna(row["blocks"]):
+        return f"CNN {row['blocks']:.0f} {row['block']} x{row['filters']:.0f}, {row['image']:.0f} px"
+    if row["model"] == "rnn" and pd.notna(row["layers"]):
+        return f"RNN {row['layers']:.0f} {row['cell']} x{row['embedding']:.0f}"
     native = catalogue.MODELS[row["model"]].defaults.get("image") if row["model"] in catalogue.MODELS else None
     return f"{name} {row['image']:.0f} px" if native and pd.notna(row["image"]) and row["image"] != native else name
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -25,7 +26,7 @@ def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    table = whole_numbers(table.drop(columns="curve", errors="ignore")).rename(columns=_inert)
+    table = whole_numbers(table.drop(columns=["curve", "ops"], errors="ignore")).rename(columns=_inert)
     text = table.select_dtypes(exclude=["number", "bool"])
     return table.assign(**{name: text[name].map(_inert) for name in text}).to_csv(index=False)
 
@@ -55,5 +56,5 @@ def readable(cell: object) -> str:
         return "yes" if cell else "no"
     if isinstance(cell, int | float) or pd.api.types.is_number(cell):
         number = float(str(cell))
-        return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+        return f"{number:,.0f}" if abs(number) >= 100 else np.format_float_positional(float(f"{number:.3g}"), trim="-")
     return str(cell)

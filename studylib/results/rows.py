@@ -15,6 +15,10 @@ _SETTINGS = (
     "optimizer", "learning_rate", "weights", "data", "dataset", "memory_cap_gb", "profile", "repeat", "seed",
     "study",
 )  # fmt: skip
+_COPIED = (
+    "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
+    "build_s", "compile_s", "peak_host_bytes",
+)  # fmt: skip
 _BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
@@ -47,8 +51,14 @@ def to_row(record: Record) -> Row:
         trial_id=record["trial_id"],
         id=record["id"],
     )
-    for name in ("parameters", "build_s", "compile_s", "peak_host_bytes"):
+    for name in _COPIED:
         row[name] = measurement.get(name)
+    if uncounted := measurement.get("uncounted_layers"):
+        row["uncounted_layers"] = ", ".join(uncounted)
+    if "flops_per_s" in measurement:
+        _add_peaks(row, measurement)
+    if "seconds_by_kind" in measurement:
+        _add_ops(row, measurement)
     if trial["schedule"]:
         row["target_loss"] = trial["schedule"]["target_loss"]
     if "windows" in measurement:
@@ -90,6 +100,22 @@ def _add_speed(row: Row, measurement: Record) -> None:
     load = measurement.get("other_load") if row["device_kind"] == "cpu" else None
     reason = intervals.instability(spread, load)
     row.update(examples_per_second=rate, low=low, high=high, unstable=bool(reason), reason=reason)
+
+
+def _add_peaks(row: Row, measurement: Record) -> None:
+    reason = intervals.instability(0, measurement["other_load"] if row["device_kind"] == "cpu" else None)
+    row.update(peak_flops_per_s=max(measurement["flops_per_s"].values()), unstable=bool(reason), reason=reason)
+    if "bytes_per_s" in measurement:
+        row["peak_bytes_per_s"] = max(measurement["bytes_per_s"].values())
+
+
+def _add_ops(row: Row, measurement: Record) -> None:
+    # XLA fuses ops of several kinds into one, so its times cannot be matched with a kind's FLOPs.
+    seconds, costs = measurement["seconds_by_kind"], {} if row["xla"] else measurement["cost_by_kind"]
+    row["ops"] = [
+        {"op": kind, "time_share": spent / sum(seconds.values()), **costs.get(kind, {})}
+        for kind, spent in seconds.items()
+    ]
 
 
 def _add_convergence(row: Row, measurement: Record) -> None:

@@ -11,18 +11,21 @@ from studylib.results.store import Store
 TEXT = (
     "origin", "status", "device", "device_name", "device_kind", "model", "workload", "task", "precision", "data",
     "dataset", "backend", "optimizer", "weights", "software", "libraries", "source", "series", "profile", "reason",
-    "study", "content_hash", "recorded_at", "trial_id", "id",
+    "study", "content_hash", "recorded_at", "trial_id", "id", "block", "cell", "uncounted_layers",
 )  # fmt: skip
 COUNTS = (
     "n_devices", "n_replicas", "cpu_cores", "batch_size", "global_batch_size", "parameters", "repeat", "seed",
     "layers", "nodes", "input_units", "output_units", "image", "train_examples", "peak_host_bytes",
+    "blocks", "filters", "embedding", "length", "vocabulary",
+    "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
 )  # fmt: skip
 NUMBERS = (
     "examples_per_second", "low", "high", "power_w", "learning_rate", "memory_cap_gb", "build_s", "compile_s",
     "target_loss", "best_loss", "training_s", "epochs_to_target", "seconds_to_target", "evaluation_s_to_target",
+    "peak_flops_per_s", "peak_bytes_per_s",
 )  # fmt: skip
 FLAGS = ("pinned", "emulated", "unstable")
-OTHER = ("xla", "reached_target", "curve")  # these may be unknown, or hold lists
+OTHER = ("xla", "reached_target", "curve", "ops")  # these may be unknown, or hold lists
 _FIRST = (
     "origin",
     "status",
@@ -44,7 +47,7 @@ def tidy(rows: Iterable[Row] | pd.DataFrame) -> pd.DataFrame:
     columns |= {name: table[name].astype(float) for name in (*COUNTS, *NUMBERS)}
     columns |= {name: table[name].eq(True) for name in FLAGS}
     columns |= {name: table[name].astype(object) for name in OTHER}
-    return table.assign(**columns)
+    return pd.DataFrame({name: columns.get(name, table[name]) for name in table})
 
 
 def join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from studylib import profiles
+from studylib import host, profiles
 from studylib.errors import tell
+from studylib.models import sizes
 from studylib.models.catalogue import workload
 from studylib.results.privacy import scrub
 from studylib.results.rows import Row, is_settled, to_row
@@ -81,6 +82,11 @@ def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
     """What is known without starting a worker."""
     if trial.precision == "tf32" and "tf32" not in device.native_precisions:
         return {"status": "unsupported", "reason": "TF32 needs an NVIDIA GPU from Ampere on."}
+    memory_gb = trial.memory_cap_gb or (host.spare_memory_bytes() / 1e9 if device.kind == "cpu" else device.memory_gb)
+    if trial.optimizer == "rmsprop" and sizes.cannot_fit(trial.model, trial.knobs, memory_gb):
+        needed = sizes.least_memory_bytes(trial.model, trial.knobs) / 1e9
+        reason = f"Not started: its weights and optimizer alone need {needed:.1f} GB, of {memory_gb:.1f} GB."
+        return {"status": "oom", "reason": reason}
     return None
 
 

@@ -96,6 +96,10 @@ def combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
 
 
+def distinct(trials: Sequence[Trial]) -> list[Trial]:
+    return list({repr(trial): trial for trial in trials}.values())
+
+
 def repeated(trials: Sequence[Trial], repeats: int) -> list[Trial]:
     """Interleaved, so that a machine's drift falls on every trial alike."""
     return [replace(t, repeat=n, seed=t.seed + n) for n in range(repeats) for t in trials]

@@ -11,6 +11,7 @@ import keras
 from studylib import host
 from studylib.errors import StudyError, TrialFailed
 from studylib.models.build import build
+from studylib.models.cost import step_cost
 from studylib.timing.stepper import backend_module
 from studylib.trial import Trial
 
@@ -40,10 +41,16 @@ def _trial(payload: dict[str, Any]) -> dict[str, Any]:
     trial = Trial.from_settings(payload)
     _confine(trial)
     backend = backend_module(trial.backend)
-    start = time.perf_counter()
-    stepper = backend.BackendStepper(trial, lambda: build(trial))
-    measurement = {"build_s": time.perf_counter() - start, "parameters": stepper.recipe.model.count_params()}
-    measurement |= importlib.import_module(f"studylib.timing.{trial.task}").measure(trial, stepper)
+    task = importlib.import_module(f"studylib.timing.{trial.task}")
+    if trial.task == "peak":
+        measurement = task.measure(trial)
+    else:
+        start = time.perf_counter()
+        stepper = backend.BackendStepper(trial, lambda: build(trial))
+        measurement = {"build_s": time.perf_counter() - start}
+        inputs, _ = stepper.recipe.batch(trial.global_batch_size, trial.seed)
+        measurement |= step_cost(stepper.recipe.model, inputs, backend.trace)
+        measurement |= task.measure(trial, stepper)
     if trial.device_kind != "cpu":
         measurement["libraries"] = backend.library_versions()
     return measurement

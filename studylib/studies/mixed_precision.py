@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from studylib.errors import whole_number
 from studylib.models.catalogue import MODELS
-from studylib.running.sweep import Target, repeated
+from studylib.running.sweep import Target, distinct, repeated
 from studylib.studies.parameters import Options, choice, each, whole_numbers
 from studylib.studies.protocol import Protocol
 from studylib.trial import PRECISIONS, Trial
@@ -24,8 +24,7 @@ def plan(target: Target, options: Options) -> list[Trial]:
     counts = options["replicas"] or target.replica_counts()
     if counts != [1]:
         trials += target.scaling_series(replace(base, precision=swept[-1]), STUDY_BATCH, counts)
-    distinct = [trial for position, trial in enumerate(trials) if trial not in trials[:position]]
-    return repeated(distinct, options["repeats"] or target.repeats)
+    return repeated(distinct(trials), options["repeats"] or target.repeats)
 
 
 def base_trial(target: Target, options: Options) -> Trial:

@@ -2,27 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
 from studylib.datasets.feed import Feed, open_feed
-from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
 from studylib.timing.stepper import Stepper
-from studylib.timing.throughput import compiled_clock
+from studylib.timing.throughput import compiled_clock, fed_steps
 from studylib.timing.windows import OtherLoad, Window
 from studylib.trial import Schedule, Trial
-
-
-def fed_steps(stepper: Stepper, batches: Iterator[Batch]) -> Callable[[int], None]:
-    def take(steps: int) -> None:
-        for _ in range(steps):
-            stepper.step(next(batches))
-
-    return take
 
 
 def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The training step in JAX, replicated by sharding the batch."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,22 @@ def start_devices(trial: Trial) -> Mesh:
     if len(devices) < trial.n_replicas:
         raise TrialFailed("error", f"JAX sees {len(devices)} devices; run `studylib devices`.")
     return Mesh(np.array(devices), ("batch",))
+
+
+def trace(function: Callable[[Any], Any], arrays: Any) -> None:
+    with keras.StatelessScope():
+        jax.eval_shape(function, arrays)
+
+
+def kernel(mesh: Mesh, function: Callable[..., Any], *arrays: Any, xla: bool) -> Callable[[int], None]:
+    """Something that calls `function` n times, its first argument split over the replicas, and waits."""
+    specs = [PartitionSpec("batch"), *[PartitionSpec()] * (len(arrays) - 1)]
+    compiled, placed = jax.jit(function), jax.device_put(list(arrays), [NamedSharding(mesh, s) for s in specs])
+    return lambda calls: jax.block_until_ready(deque((compiled(*placed) for _ in range(calls)), maxlen=1)[0])
+
+
+def profiler(folder: str) -> Any:
+    return jax.profiler.trace(folder)
 
 
 class BackendStepper(Stepper):

@@ -45,6 +45,27 @@ def start_devices(trial: Trial) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy([f"{trial.device_kind}:{n}" for n in range(trial.n_replicas)])
 
 
+def trace(function: Callable[[Any], Any], arrays: Any) -> None:
+    specs = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), arrays)
+    tf.function(function, autograph=False).get_concrete_function(specs)
+
+
+def kernel(_: tf.distribute.Strategy, function: Callable[..., Any], *arrays: Any, xla: bool) -> Callable[[int], None]:
+    """Something that calls `function` n times on one device, and waits."""
+    compiled, placed = tf.function(function, jit_compile=xla, autograph=False), [tf.identity(a) for a in arrays]
+
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            compiled(*placed)
+        tf.test.experimental.sync_devices()
+
+    return run
+
+
+def profiler(folder: str) -> Any:
+    return tf.profiler.experimental.Profile(folder)
+
+
 class BackendStepper(Stepper):
     def __init__(self, trial: Trial, build: Callable[[], Recipe]) -> None:
         self._replicas = trial.n_replicas

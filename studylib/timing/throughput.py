@@ -1,18 +1,31 @@
 """Examples a second in steady training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from studylib import profiles
+from studylib.datasets.feed import open_feed
+from studylib.datasets.synthetic import Batch
 from studylib.timing.clock import StepClock
 from studylib.timing.stepper import Stepper
 from studylib.timing.windows import OtherLoad, time_windows, warm_up
 from studylib.trial import Trial
 
 
-def synthetic_steps(trial: Trial, stepper: Stepper) -> Callable[[int], None]:
-    return partial(stepper.repeat, stepper.place(stepper.recipe.batch(trial.global_batch_size, trial.seed)))
+def steps_on_data(trial: Trial, stepper: Stepper) -> Callable[[int], None]:
+    """Synthetic data is one batch that stays on the device; real data arrives step by step."""
+    if trial.data == "synthetic":
+        return partial(stepper.repeat, stepper.place(stepper.recipe.batch(trial.global_batch_size, trial.seed)))
+    return fed_steps(stepper, open_feed(trial).training())
+
+
+def fed_steps(stepper: Stepper, batches: Iterator[Batch]) -> Callable[[int], None]:
+    def take(steps: int) -> None:
+        for _ in range(steps):
+            stepper.step(next(batches))
+
+    return take
 
 
 def compiled_clock(trial: Trial, stepper: Stepper, take: Callable[[int], None]) -> tuple[StepClock, float]:
@@ -26,7 +39,7 @@ def compiled_clock(trial: Trial, stepper: Stepper, take: Callable[[int], None]) 
 
 def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     budget = profiles.budget(trial.profile, trial.device_kind)
-    clock, compile_s = compiled_clock(trial, stepper, synthetic_steps(trial, stepper))
+    clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
     steps, warm_up_s = warm_up(clock, budget)
     load = OtherLoad()
     windows = time_windows(clock, steps, budget)

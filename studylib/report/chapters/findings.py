@@ -14,6 +14,7 @@ QUESTIONS = {
     "tpu_vs_v100": "What does it cost to reach a target loss?",
     "p100_vs_1080ti": "Is a data-centre card worth its price?",
     "mixed_precision": "What do precision, batch size and more cards buy?",
+    "paradnn": "Which models suit which hardware?",
 }
 
 

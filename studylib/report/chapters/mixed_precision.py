@@ -4,7 +4,7 @@ import pandas as pd
 
 from studylib.analysis import pool, standardised_weights
 from studylib.analysis.repeats import RATE, group_numbers, settings
-from studylib.report import blocks, plots, sections, words
+from studylib.report import plots, sections, words
 from studylib.report.blocks import Block, not_run, say
 from studylib.report.study import Study
 from studylib.results import published, table
@@ -105,8 +105,10 @@ def what_matters(study: Study) -> Block:
         origin="published", source="lambda-pytorch"
     )
     top = weights.loc[weights.weight.idxmax()]
-    columns = {"knob": "Knob", "weight": "Weight", "low": "95% low", "high": "95% high"}
     return say(
         f"Over {top.runs} published ResNet-50 runs, the knob that moves throughput most is: {top.knob.lower()}.",
         f"A straight line in the three explains {top.r_squared:.0%} of the variance.",
-    ) + blocks.table(weights, columns, "Our least-squares fit to the published rows, with every column standardised.")
+    ) + sections.weights_table(
+        weights.assign(target="Examples a second"),
+        "Our least-squares fit to the published rows, with every column standardised.",
+    )

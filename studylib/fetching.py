@@ -1,0 +1,24 @@
+"""`studylib fetch`: everything that can be downloaded."""
+
+from collections.abc import Sequence
+
+from studylib.datasets import fashion_mnist
+from studylib.downloads import Offline
+from studylib.errors import StudyError, tell
+from studylib.results import archives
+
+FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch}
+
+
+def fetch_all(names: Sequence[str] = ()) -> bool:
+    """Whether all arrived. A failure costs one line; being offline ends the attempt."""
+    complete = True
+    for name in names or FETCHERS:
+        try:
+            tell(f"{name}: {FETCHERS[name]()}")
+        except StudyError as error:
+            tell(f"{name}: {error}")
+            complete = False
+            if isinstance(error, Offline):
+                break
+    return complete

@@ -1,0 +1,123 @@
+"""What one training step of any Keras model costs: parameters, FLOPs and bytes moved.
+
+The forward pass is traced, without running it, while each layer's call is noted with its shapes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import keras
+
+from studylib.models import layer_costs
+
+Trace = Callable[[Callable[[Any], Any], Any], None]
+
+_CONTAINERS = ("Functional", "Sequential", "Bidirectional")
+_LOSS_FLOPS_PER_OUTPUT = 8
+_UPDATE_FLOPS = {"SGD": 7, "RMSprop": 11, "Adam": 13}  # for each weight; others are counted as Adam
+
+
+def step_cost(model: keras.Model, inputs: Any, trace: Trace) -> dict[str, Any]:
+    """`model` is compiled, and `inputs` is one batch. Bytes assume that no two layers are fused."""
+    tally = _Tally()
+    layer_call, operation_call = keras.layers.Layer.__call__, keras.Operation.__call__
+
+    def call_layer(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        return tally.observe(layer_call, layer, args, kwargs)
+
+    def call_operation(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(operation, keras.layers.Layer):  # on its way through, from call_layer
+            return operation_call(operation, *args, **kwargs)
+        return tally.observe(operation_call, operation, args, kwargs)
+
+    def forward(traced: Any) -> None:
+        tally.constants += keras.tree.flatten(traced)
+        outputs = _tensors(model(traced, training=False))
+        tally.add("other", _LOSS_FLOPS_PER_OUTPUT * sum(math.prod(o.shape) for o in outputs), 3 * _size(outputs))
+
+    with (
+        mock.patch.object(keras.layers.Layer, "__call__", call_layer),
+        mock.patch.object(keras.Operation, "__call__", call_operation),
+    ):
+        trace(forward, inputs)
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    weights = model.trainable_variables
+    per_weight = _UPDATE_FLOPS.get(type(optimizer).__name__, _UPDATE_FLOPS["Adam"])
+    update_bytes = 3 * _size(weights) + 2 * _size(optimizer.variables)
+    tally.add("other", per_weight * sum(math.prod(weight.shape) for weight in weights), update_bytes)
+    return {
+        "parameters": model.count_params(),
+        "flops_per_step": round(sum(kind["flops"] for kind in tally.kinds.values())),
+        "matrix_flops_per_step": round(tally.matrix_flops),
+        "bytes_per_step": round(sum(kind["bytes"] for kind in tally.kinds.values())),
+        "activation_bytes": tally.activation_bytes,
+        "layer_calls": tally.layer_calls,
+        "cost_by_kind": dict(tally.kinds),
+        "uncounted_layers": list(tally.uncounted),
+    }
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.kinds: dict[str, dict[str, float]] = defaultdict(lambda: {"flops": 0, "bytes": 0})
+        self.matrix_flops = 0.0
+        self.activation_bytes = 0
+        self.layer_calls = 0
+        self.uncounted: dict[str, None] = {}
+        self.constants: list[Any] = []  # tensors that no trainable weight leads to: they need no gradient
+        self._weights_seen = False
+        self._inside_counted = False
+
+    def add(self, kind: str, flops: float, moved: float) -> None:
+        self.kinds[kind]["flops"] += flops
+        self.kinds[kind]["bytes"] += moved
+
+    def observe(self, call: Callable[..., Any], operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._inside_counted:
+            return call(operation, *args, **kwargs)
+        name = layer_costs.keras_class(operation)
+        self._inside_counted = name in ("SimpleRNN", "GRU", "LSTM", "TimeDistributed")
+        try:
+            result = call(operation, *args, **kwargs)
+        finally:
+            self._inside_counted = False
+        if name not in _CONTAINERS:
+            self._count(operation, _tensors([args, list(kwargs.values())]), _tensors(result))
+        return result
+
+    def _count(self, operation: Any, inputs: list[Any], outputs: list[Any]) -> None:
+        if not inputs or not outputs:
+            return
+        flops = layer_costs.flops(operation, [tuple(tensor.shape) for tensor in inputs], tuple(outputs[0].shape))
+        if flops is None:
+            self.uncounted[f"{operation.name} ({type(operation).__name__})"] = None
+            return
+        trained = bool(getattr(operation, "trainable_weights", ()))
+        from_weights = self._weights_seen and not all(any(t is c for c in self.constants) for t in inputs)
+        self._weights_seen |= trained
+        if not trained and not from_weights:
+            self.constants += outputs
+        products = flops.matrix * (1 + trained + from_weights) + flops.recurrent * (1 + 2 * (trained or from_weights))
+        self.matrix_flops += products
+        self.layer_calls += 1
+        if not (products or flops.elementwise):
+            return
+        # Each pass, forward and one a gradient, touches the input, the output and the weights once.
+        own_weights = getattr(operation, "weights", ()) if flops.matrix else ()
+        moved = (1 + trained + from_weights) * (_size(inputs) + _size(outputs) + _size(own_weights))
+        self.add(flops.kind, products + flops.elementwise, moved)
+        self.activation_bytes += _size(outputs)
+
+
+def _tensors(structure: Any) -> list[Any]:
+    return [leaf for leaf in keras.tree.flatten(structure) if hasattr(leaf, "shape") and hasattr(leaf, "dtype")]
+
+
+def _size(tensors: Any) -> int:
+    def item_bytes(dtype: str) -> int:
+        return int("".join(filter(str.isdigit, dtype.partition("_")[0])) or 8) // 8
+
+    return sum(math.prod(t.shape) * item_bytes(keras.backend.standardize_dtype(t.dtype)) for t in tensors)

@@ -1,0 +1,50 @@
+import jax
+import keras
+import numpy as np
+from keras import layers
+
+from studylib.models.build import build
+from studylib.models.catalogue import MODELS, resolve_knobs
+from studylib.models.cost import step_cost
+from studylib.timing import jax_backend
+from studylib.trial import Trial
+
+
+def ours_and_xlas(model, batch_size, knobs=None, unroll=False):
+    """Our count and XLA's of one step. Nothing is compiled or run, so the weights can all be zero."""
+    keras.src.backend.Variable._initialize_with_initializer = lambda self, _: self._initialize(
+        np.zeros(self.shape, self.dtype)
+    )
+    trial = Trial(model, resolve_knobs(model, knobs or {}), backend="jax", optimizer=MODELS[model].optimizer)
+    stepper = jax_backend.BackendStepper(trial, lambda: build(trial))
+    batch = stepper.recipe.batch(batch_size, 0)
+    cost = step_cost(stepper.recipe.model, batch[0], jax_backend.trace)
+    for layer in stepper.recipe.model.layers:
+        if unroll and isinstance(layer, layers.RNN):
+            layer.unroll = True  # XLA counts a loop's body once
+    return cost | {"xla": jax.jit(stepper._train).lower(stepper._state, batch).cost_analysis()["flops"]}
+
+
+class Spectrum(layers.Layer):
+    def __init__(self):
+        super().__init__(name="spectrum")
+        self.inner = layers.Dense(4)
+
+    def call(self, x):
+        return self.inner(keras.ops.rfft(x)[0])
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__(name="mine")
+        self.frozen, self.spectrum = layers.Dense(6, trainable=False), Spectrum()
+
+    def call(self, x):
+        return self.spectrum(self.frozen(x))
+
+
+def custom_model():
+    model, inputs = Subclassed(), np.ones((2, 10), np.float32)
+    model(inputs)
+    model.compile("sgd", "mse")
+    return step_cost(model, inputs, jax_backend.trace)
