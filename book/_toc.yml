@@ -4,9 +4,11 @@ parts:
   - caption: The studies
     chapters:
       - file: tpu_vs_v100
+      - file: cpu_gpu_tpu
       - file: p100_vs_1080ti
       - file: mixed_precision
       - file: paradnn
+      - file: claims
   - caption: How it is done
     chapters:
       - file: method

@@ -145,7 +145,7 @@ def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
 
 
 @main.command()
-@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist"]))
+@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist", "tf_flowers"]))
 @out_option
 def fetch(names: tuple[str, ...], out: Path) -> None:
     """Download the archives and data sets (all, or NAMES), checked by SHA-256."""

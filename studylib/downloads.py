@@ -1,4 +1,4 @@
-"""Downloads that arrive whole, with the right SHA-256, or not at all."""
+"""Downloads that arrive whole, with the right checksum, or not at all."""
 
 import os
 from pathlib import Path
@@ -14,8 +14,8 @@ class Offline(StudyError):
     """There is no point in trying the next download."""
 
 
-def download(url: str, sha256: str, target: Path) -> Path:
-    """`target`, downloaded unless it is already there with that checksum."""
+def download(url: str, checksum: str, target: Path) -> Path:
+    """`target`, downloaded unless it is already there with that checksum: a SHA-256, or `md5:...`."""
     if os.environ.get("STUDYLIB_OFFLINE"):
         if target.is_file():
             return target
@@ -29,7 +29,7 @@ def download(url: str, sha256: str, target: Path) -> Path:
     pooch.get_logger().setLevel("ERROR")
     downloader = pooch.HTTPDownloader(timeout=(CONNECT_TIMEOUT_S, READ_TIMEOUT_S))
     try:
-        pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, downloader=downloader)
+        pooch.retrieve(url, checksum, target.name, target.parent, downloader=downloader)
     except (requests.ConnectionError, requests.Timeout) as error:
         raise Offline(f"Cannot reach {urlsplit(url).hostname}; run `studylib fetch` when online.") from error
     except requests.HTTPError as error:
@@ -37,7 +37,7 @@ def download(url: str, sha256: str, target: Path) -> Path:
     except requests.RequestException as error:
         raise StudyError(f"The download of {url} was cut short; run `studylib fetch` again.") from error
     except ValueError as error:
-        raise StudyError(f"{url} has the wrong SHA-256 and was discarded; run `studylib fetch` again.") from error
+        raise StudyError(f"{url} has the wrong checksum and was discarded; run `studylib fetch` again.") from error
     except OSError as error:
         raise StudyError(f"Cannot write {target}: {error.strerror}. Set STUDYLIB_CACHE elsewhere.") from error
     return target

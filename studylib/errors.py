@@ -62,4 +62,4 @@ def listed(what: str, value: object) -> list[str]:
 
 def tell(message: str) -> None:
     """Progress and warnings go to standard error, so that standard output can be piped."""
-    print(message, file=sys.stderr, flush=True)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # one write, so threads do not interleave

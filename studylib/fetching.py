@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from studylib.datasets import fashion_mnist
+from studylib.datasets import fashion_mnist, images
 from studylib.downloads import Offline
 from studylib.errors import StudyError, tell
 from studylib.results import archives
 
-FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch}
+FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch, "tf_flowers": images.fetch_flowers}
 
 
 def fetch_all(names: Sequence[str] = ()) -> bool:

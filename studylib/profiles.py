@@ -13,7 +13,7 @@ class Budget:
 
 PROFILES = {
     "smoke": Budget(window_s=0.02, total_s=0.06, timeout_s=300, repeats=1),
-    "quick": Budget(window_s=0.08, total_s=1.2, timeout_s=600, repeats=2),
+    "quick": Budget(window_s=0.07, total_s=0.9, timeout_s=600, repeats=2),
     "standard": Budget(window_s=0.15, total_s=2.5, timeout_s=1800, repeats=3),
     "full": Budget(window_s=0.5, total_s=10, timeout_s=7200, repeats=5),
 }

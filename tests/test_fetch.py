@@ -51,7 +51,7 @@ def test_a_file_comes_from_its_commit_once(server, tmp_path):
 
 @pytest.mark.parametrize(
     ("status", "body", "cause"),
-    [(200, CONTENT[:100], "cut short"), (200, CONTENT.upper(), "SHA-256"), (404, CONTENT, "404")],
+    [(200, CONTENT[:100], "cut short"), (200, CONTENT.upper(), "checksum"), (404, CONTENT, "404")],
     ids=["short", "checksum", "missing"],
 )
 def test_a_bad_download_is_refused_and_leaves_nothing(server, tmp_path, status, body, cause):

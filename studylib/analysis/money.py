@@ -1,6 +1,11 @@
 """What training costs. A price is a device's alone, without its host."""
 
+import math
+
 import pandas as pd
+
+from studylib.analysis.energy import epoch_energy
+from studylib.analysis.repeats import RATE
 
 PRICE_KINDS = ("on_demand_hour", "preemptible_hour", "purchase")
 # A CPU without a price of its own is priced by the core, from this rentable machine.
@@ -10,7 +15,7 @@ RENTABLE_CPU, RENTABLE_CORES = "e2-standard-2", 2
 def with_prices(table: pd.DataFrame, prices: pd.DataFrame) -> pd.DataFrame:
     """Adds `usd_KIND` for all of a row's devices, and `price_source`. The first price listed wins."""
     first = prices.drop_duplicates(["device", "kind"])
-    priced = table.assign(price_source="")
+    priced, sources = table.copy(), []
     for kind in PRICE_KINDS:
         listed = first[first.kind == kind].set_index("device")
         usd = table.device.map(listed.usd).astype(float) * table.n_devices
@@ -20,8 +25,9 @@ def with_prices(table: pd.DataFrame, prices: pd.DataFrame) -> pd.DataFrame:
             source = source.mask(usd.isna() & by_core.notna(), f"estimated from {RENTABLE_CPU}")
             usd = usd.fillna(by_core)
         priced[f"usd_{kind}"] = usd
-        priced["price_source"] = priced.price_source.mask(priced.price_source == "", source.fillna(""))
-    return priced
+        sources.append(source.fillna(""))
+    named = [", ".join(dict.fromkeys(filter(None, row))) for row in zip(*sources, strict=True)]
+    return priced.assign(price_source=pd.Series(named, priced.index, object))
 
 
 def rental_cost(table: pd.DataFrame, prices: pd.DataFrame, seconds: pd.Series) -> pd.DataFrame:
@@ -30,4 +36,29 @@ def rental_cost(table: pd.DataFrame, prices: pd.DataFrame, seconds: pd.Series) -
     return priced.assign(
         on_demand_usd=priced.usd_on_demand_hour * seconds / 3600,
         preemptible_usd=priced.usd_preemptible_hour * seconds / 3600,
+    )
+
+
+def break_even_speedup(prices: pd.DataFrame, device: str, baseline: str, kind: str = "on_demand_hour") -> float:
+    """How much faster than `baseline` a `device` must be to cost the same. NaN if a price is unknown."""
+    usd = prices[prices.kind == kind].drop_duplicates("device").set_index("device").usd
+    return float(usd.get(device, math.nan) / usd.get(baseline, math.nan))
+
+
+def epoch_costs(
+    table: pd.DataFrame, prices: pd.DataFrame, examples: float, usd_per_kwh: float, owned_hours: float
+) -> pd.DataFrame:
+    """Adds an epoch's cost when rented and when owned for `owned_hours` of training.
+
+    `break_even_hours` is the use at which buying becomes cheaper than renting on demand. `table` needs
+    `power_w`; without it the cost of owning is unknown.
+    """
+    energy = epoch_energy(table, examples)
+    priced = rental_cost(energy, prices, energy.hours_per_epoch * 3600)
+    electricity_an_hour = priced.power_w / 1000 * usd_per_kwh
+    saving = priced.usd_on_demand_hour - electricity_an_hour
+    return priced.assign(
+        owned_usd=(priced.usd_purchase / owned_hours + electricity_an_hour) * priced.hours_per_epoch,
+        break_even_hours=priced.usd_purchase / saving.where(saving > 0),
+        usd_per_speed=priced.usd_purchase / priced[RATE],
     )

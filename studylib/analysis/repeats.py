@@ -14,7 +14,7 @@ RATE = "examples_per_second"
 SETTINGS = (
     "origin", "source", "series", "device", "n_devices", "n_replicas", "pinned", "model", "workload", "task",
     "precision", "batch_size", "data", "dataset", "content_hash", "backend", "xla", "optimizer", "weights",
-    "software", "libraries", "target_loss", "train_examples",
+    "software", "libraries", "target_loss", "train_examples", "memory_cap_gb",
 )  # fmt: skip
 
 
@@ -63,3 +63,16 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     if "unstable" in rows:
         pooled["unstable"] = rows.unstable.groupby(groups).transform("any")
     return pooled[~groups.duplicated()].reset_index(drop=True)
+
+
+def is_whole_device(rows: pd.DataFrame) -> pd.Series:
+    one_tpu_core = (rows.device_kind == "tpu") & (rows.n_replicas == 1)
+    return (rows.n_devices == 1) & ~rows.pinned & ~one_tpu_core
+
+
+def batch_series(rows: pd.DataFrame) -> pd.DataFrame:
+    """Configurations measured at several batch sizes, with each speed as a share of the series' best."""
+    pooled = pool(rows[is_whole_device(rows)])
+    pooled["batch_series"] = group_numbers(pooled, settings(pooled, without=["batch_size"]))
+    rates = pooled.groupby("batch_series")[RATE]
+    return pooled.assign(percent_of_best=100 * pooled[RATE] / rates.transform("max"))[rates.transform("size") > 1]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from studylib.analysis.repeats import CONFIDENCE, RATE, group_numbers, pool, require, settings
+from studylib.analysis.repeats import CONFIDENCE, RATE, group_numbers, is_whole_device, pool, require, settings
 from studylib.errors import StudyError
 
 WORKLOAD = ("model", "workload", "task")
@@ -35,9 +35,11 @@ def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
     return _pair(pool(rows), pool(baseline), keys)
 
 
-def ratio_by_workload(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
-    """Each configuration in `rows` over the closest in `baseline` with the same workload and batch."""
-    return _pair(pool(rows), pool(baseline), [name for name in (*WORKLOAD, "batch_size") if name in rows])
+def ratio_by_workload(
+    rows: pd.DataFrame, baseline: pd.DataFrame, same: Iterable[str] = ("batch_size",)
+) -> pd.DataFrame:
+    """Each configuration in `rows` over the closest in `baseline` with its workload, and the columns in `same`."""
+    return _pair(pool(rows), pool(baseline), [name for name in (*WORKLOAD, *same) if name in rows])
 
 
 def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
@@ -95,3 +97,12 @@ def _welch_half_width(pairs: pd.DataFrame) -> pd.Series:
     ours, theirs = pairs.log_sd**2 / pairs.runs, pairs.baseline_log_sd**2 / pairs.baseline_runs
     freedom = (ours + theirs) ** 2 / (ours**2 / (pairs.runs - 1) + theirs**2 / (pairs.baseline_runs - 1))
     return stats.t.ppf((1 + CONFIDENCE) / 2, freedom.astype(float).fillna(1)) * np.sqrt((ours + theirs).astype(float))
+
+
+def precision_gains(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each precision over float32: at the same batch where there is one, as published series often lack."""
+    single = rows[is_whole_device(rows)]
+    same_batch = speedup(single[single.origin != "published"], "precision", "float32")
+    cited = speedup(single[single.origin == "published"], "precision", "float32", free=["batch_size"])
+    parts = [part for part in (same_batch, cited) if len(part)]
+    return pd.concat(parts, ignore_index=True) if parts else cited

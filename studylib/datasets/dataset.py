@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+IMAGENET_IMAGES = 1_281_167
+
 
 @dataclass(frozen=True)
 class Dataset:

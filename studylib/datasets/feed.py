@@ -47,6 +47,10 @@ def _scaled(split: tuple[np.ndarray, ...], rows: np.ndarray | slice) -> Batch:
 
 
 def open_feed(trial: Trial) -> Feed:
+    if trial.data in ("files", "shards"):
+        from studylib.datasets.image_feed import ImageFeed
+
+        return ImageFeed(trial)
     if trial.dataset == fashion_mnist.DIGITS.name:
         return ArrayFeed(trial, *fashion_mnist.load_digits())
     return ArrayFeed(trial, *fashion_mnist.load(Path(trial.paths["data"])))

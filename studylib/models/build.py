@@ -4,6 +4,7 @@ import importlib
 
 import keras
 
+from studylib.errors import StudyError
 from studylib.models.catalogue import MODELS
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
@@ -18,6 +19,8 @@ def build(trial: Trial) -> Recipe:
     keras.mixed_precision.set_global_policy(trial.precision if mixed else "float32")
     module, function = MODELS[trial.model].builder.split(".")
     recipe = getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
+    if trial.weights != "random":
+        _load_all_but_the_classifier(recipe.model, trial.paths["weights"])
     if trial.xla:
         _turn_cudnn_off(recipe.model)
     optimizer = _optimizer(trial)
@@ -25,6 +28,17 @@ def build(trial: Trial) -> Recipe:
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     recipe.model.compile(optimizer, recipe.loss, jit_compile=False, auto_scale_loss=False)
     return recipe
+
+
+def _load_all_but_the_classifier(model: keras.Model, path: str) -> None:
+    head = [layer for layer in model.layers if layer.weights][-1]
+    try:
+        keras.Model(model.inputs, head.input).load_weights(path)
+    except (ValueError, OSError, KeyError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise StudyError(
+            f"The weights file does not fit this model. Save one from it with save_weights. {cause}"
+        ) from error
 
 
 def _turn_cudnn_off(model: keras.Model) -> None:

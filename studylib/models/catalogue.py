@@ -57,6 +57,7 @@ MODELS = {
     "resnet152": _image_model("ResNet-152", "applications.resnet152"),
     "vgg16": _image_model("VGG16", "applications.vgg16"),
     "xception": _image_model("Xception", "applications.xception", image=299, smallest=71),
+    "inception_v4": _image_model("Inception-v4", "inception_v4.inception_v4", image=299, smallest=75),
     "inception_v3": _image_model("InceptionV3", "applications.inception_v3", image=299, smallest=75),
 }
 # One class would make the loss zero, whatever the weights.

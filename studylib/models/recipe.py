@@ -20,6 +20,11 @@ class Recipe:
         rng = np.random.default_rng(seed)
         return self.inputs(rng, size), self.targets(rng, size)
 
+    def shapes(self, size: int) -> Any:
+        """Inputs of a batch's shape, without its memory."""
+        one, _ = self.batch(1, seed=0)
+        return keras.tree.map_structure(lambda array: np.broadcast_to(array, (size, *array.shape[1:])), one)
+
 
 def classifier(inputs: keras.KerasTensor, logits: keras.KerasTensor, tokens: int | None = None) -> Recipe:
     """A softmax classifier over the last axis. With `tokens`, its input is ids below that number."""

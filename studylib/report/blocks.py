@@ -76,7 +76,7 @@ def table(
     body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
     if folded or len(rows) > LONGEST_OPEN_TABLE:
         body = f"<details><summary>Show the table ({len(rows)} rows)</summary>{body}</details>"
-    return Block(f'<figure class="study-figure">{body}{_caption(caption, rows, data)}</figure>')
+    return captioned(body, rows, caption, data)
 
 
 def figure(drawn: Figure, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
@@ -93,7 +93,11 @@ def png(drawn: Figure) -> bytes:
 
 def picture(content: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
     image = f'<img src="data:image/png;base64,{base64.b64encode(content).decode()}" alt="{escape(alt)}">'
-    return Block(f'<figure class="study-figure">{image}{_caption(caption, rows, data)}</figure>')
+    return captioned(image, rows, caption, data)
+
+
+def captioned(markup: str, rows: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
+    return Block(f'<figure class="study-figure">{markup}{_caption(caption, rows, data)}</figure>')
 
 
 def origins(rows: pd.DataFrame) -> pd.Series:
@@ -109,7 +113,13 @@ def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
         useful = rows.loc[:, (rows.notna() & (rows != "")).any()]
         csv = base64.b64encode(export.to_csv(useful).encode()).decode()
         data = Block(f'<a download="data.csv" href="data:text/csv;base64,{csv}">Data (CSV)</a>')
-    used = {source for column in ("source", "price_source") if column in rows for source in rows[column]}
+    used = {
+        source
+        for column in ("source", "price_source")
+        if column in rows
+        for text in set(rows[column])
+        for source in str(text).split(", ")
+    }
     sources = published.read("sources")
     caveats = "".join(
         f"<li><b>{escape(source.source)}</b>: {escape(source.caveat)}</li>"

@@ -31,19 +31,9 @@ def run_and_build(out: Path, to_train: Sequence[str] | None, given: Mapping[str,
     if "paradnn" in training and not archives.available():
         fetch_all(["archives"])
 
-    def execute(name: str) -> None:
-        _execute(name, options[name], out)
-
-    # Papermill runs in threads so that Ctrl-C reaches this one, and so that drawing can use every core.
-    for batch, threads in (
-        (training, 1),
-        ([n for n in options if n not in training], min(4, host.usable_cores())),
-    ):
-        executor = ThreadPoolExecutor(threads)
-        try:
-            list(executor.map(execute, batch))
-        finally:
-            executor.shutdown(wait=False, cancel_futures=True)
+    for name in training:
+        _execute_together({name: options[name]}, out)
+    _execute_together({name: chosen for name, chosen in options.items() if name not in training}, out)
     return build_book(out)
 
 
@@ -79,6 +69,15 @@ def _check_plans(options: Mapping[str, Options], out: Path) -> None:
                 trials = plan(target_for(name, bench, chosen), chosen)
             if chosen["profile"] == "full":
                 tell(estimate(name, trials))
+
+
+def _execute_together(options: Mapping[str, Options], out: Path) -> None:
+    """Papermill runs in threads even alone: on the main thread it would take Ctrl-C for itself."""
+    executor = ThreadPoolExecutor(min(4, host.usable_cores()))
+    try:
+        list(executor.map(lambda name: _execute(name, options[name], out), options))
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def _execute(name: str, options: Options, out: Path) -> None:

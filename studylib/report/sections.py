@@ -1,13 +1,16 @@
 """Sections that several chapters share."""
 
+import numpy as np
 import pandas as pd
 
-from studylib.analysis import fit_amdahl, pool, ratio, serial_fractions, speedup
+from studylib.analysis import fit_amdahl, pool, ratio, serial_fractions
 from studylib.analysis.amdahl import TOLERANCE
-from studylib.analysis.repeats import RATE
+from studylib.analysis.capacity import largest_batches
+from studylib.analysis.repeats import RATE, is_whole_device
+from studylib.datasets import images
 from studylib.models.catalogue import MODELS, workload
 from studylib.report import blocks, plots, words
-from studylib.report.blocks import Block, not_run, say
+from studylib.report.blocks import Block, not_run, note, say
 from studylib.report.study import BRIDGE_MODEL, Study
 from studylib.results import table
 from studylib.results.export import readable
@@ -15,11 +18,6 @@ from studylib.results.export import readable
 BRIDGE = workload(BRIDGE_MODEL, MODELS[BRIDGE_MODEL].defaults)
 RATE_AXIS = "Examples a second"
 MIXED_SOURCES = "Rows from different sources mix software and hosts: read them as orders of magnitude."
-
-
-def is_whole_device(rows: pd.DataFrame) -> pd.Series:
-    one_tpu_core = (rows.device_kind == "tpu") & (rows.n_replicas == 1)
-    return (rows.n_devices == 1) & ~rows.pinned & ~one_tpu_core
 
 
 def fastest(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -91,15 +89,6 @@ def against_published(study: Study, device: str) -> str:
     )
 
 
-def precision_gains(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each precision over float32: at the same batch where there is one, as published series often lack."""
-    single = rows[is_whole_device(rows)]
-    same_batch = speedup(single[single.origin != "published"], "precision", "float32")
-    cited = speedup(single[single.origin == "published"], "precision", "float32", free=["batch_size"])
-    parts = [part for part in (same_batch, cited) if len(part)]
-    return pd.concat(parts, ignore_index=True) if parts else cited
-
-
 def scaling(rows: pd.DataFrame, caption: str, count: str = "n_replicas") -> Block:
     """Speedup by number of replicas, the serial fraction at each, and Amdahl's law fitted to each series."""
     fractions = serial_fractions(rows, count)
@@ -154,3 +143,52 @@ def all_trials(study: Study) -> Block:
         f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
     )
     return summary + blocks.table(words.labelled(table.tidy(rows)), columns, "The chapter's trials.", folded=True)
+
+
+def protocol_steps(*steps: tuple[str, pd.DataFrame, str]) -> Block:
+    """Each step of a study, the rows that carry it out, and the reason to give if there are none."""
+    listed = []
+    for step, rows, why_not in steps:
+        done = rows[rows.status.isin(["ok", "oom"])]
+        if len(done):
+            here = f"{words.listing(done.origin).capitalize()} on {words.listing(done.device_name)}."
+        else:
+            here = f"Not run: {rows.reason.iloc[-1] if len(rows) else why_not}"
+        listed.append({"step": step, "here": here})
+    return blocks.table(pd.DataFrame(listed), {"step": "The study's step", "here": "Here"}, "The protocol.")
+
+
+def departures(*found: tuple[object, str]) -> Block:
+    """The texts whose condition is true of these results. A condition may be a column of flags."""
+    return sum((note(f"Departure: {text}") for condition, text in found if np.any(np.asarray(condition))), Block())
+
+
+def image_departures(rows: pd.DataFrame, wanted: str, remedy: str) -> Block:
+    native = rows.model.map({name: entry.defaults.get("image") for name, entry in MODELS.items()}).astype(float)
+    return departures(
+        (
+            rows.dataset == images.STAND_IN,
+            f"{wanted} was not at hand, so the images are JPEGs written from scikit-learn's digits. {remedy}",
+        ),
+        (
+            rows.image < native,
+            "some networks ran on shrunken images, to fit a CPU's time. They are never set against full-sized ones.",
+        ),
+    )
+
+
+def largest_batch_table(study: Study) -> Block:
+    found = words.labelled(largest_batches(study.rows))
+    columns = {
+        "setup": "Device", "network": "Model", "format": "Precision", "memory_cap_gb": "Memory cap (GB)",
+        "largest_batch": "Largest that fits", "smallest_failure": "Smallest that does not",
+    }  # fmt: skip
+    return blocks.table(found, columns, "The batch search. Each probe takes real steps in a fresh process.")
+
+
+def no_power(rows: pd.DataFrame) -> Block:
+    """Why some devices have no power figure."""
+    missing = rows[rows.power_missing != ""].drop_duplicates(["device_name", "power_missing"])
+    return sum(
+        (not_run(f"power on {row.device_name}, because {row.power_missing}.") for row in missing.itertuples()), Block()
+    )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from studylib import paths, studies
 from studylib.report.blocks import Block, note
-from studylib.results import published, table
+from studylib.results import prices, published, table
 from studylib.studies import parameters
 from studylib.studies.protocol import carry_out
 
@@ -67,7 +67,7 @@ class Study:
 
     @cached_property
     def prices(self) -> pd.DataFrame:
-        return published.read("prices")
+        return prices.load(self.options["prices"])
 
     def ordered(self, ours: Block, theirs: Block) -> Block:
         """Published figures lead when no accelerator was measured."""

@@ -14,6 +14,12 @@ _PRECISIONS = {
     "float32": "fp32",
     "float16": "fp16",
 }
+_DATASETS = {
+    "fashion_mnist": "Fashion-MNIST",
+    "digits": "scikit-learn's digits",
+    "digit_jpegs": "JPEGs of scikit-learn's digits",
+    "own_images": "your images",
+}
 _NAMES = {"adam": "Adam", "sgd": "SGD", "rmsprop": "RMSProp", "tensorflow": "TensorFlow", "jax": "JAX"}
 
 
@@ -36,6 +42,10 @@ def model(row: Any) -> str:
         return f"RNN {row['layers']:.0f} {row['cell']} x{row['embedding']:.0f}"
     native = catalogue.MODELS[row["model"]].defaults.get("image") if row["model"] in catalogue.MODELS else None
     return f"{name} {row['image']:.0f} px" if native and pd.notna(row["image"]) and row["image"] != native else name
+
+
+def dataset(name: str) -> str:
+    return _DATASETS.get(name, name)
 
 
 def precision(row: Any) -> str:

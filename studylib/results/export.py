@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from studylib.results.table import LISTS
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = (
@@ -26,7 +28,7 @@ def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    table = whole_numbers(table.drop(columns=["curve", "ops"], errors="ignore")).rename(columns=_inert)
+    table = whole_numbers(table.drop(columns=list(LISTS), errors="ignore")).rename(columns=_inert)
     text = table.select_dtypes(exclude=["number", "bool"])
     return table.assign(**{name: text[name].map(_inert) for name in text}).to_csv(index=False)
 

@@ -3,10 +3,9 @@
 import pandas as pd
 
 from studylib import paths
+from studylib.datasets.dataset import IMAGENET_IMAGES
 from studylib.models.catalogue import MODELS, workload
 from studylib.results import table
-
-_NATIVE_IMAGE = {"inception_v4": 299}
 
 
 def read(name: str) -> pd.DataFrame:
@@ -36,8 +35,22 @@ def throughput() -> pd.DataFrame:
     )
 
 
+def epochs() -> pd.DataFrame:
+    """Zeus's ImageNet epochs, as throughput rows with their power."""
+    figures = read("epoch_energy")
+    return table.tidy(
+        figures.assign(
+            status="ok",
+            task="throughput",
+            n_devices=1,
+            n_replicas=1,
+            workload=[workload(model, _native_knobs(model)) for model in figures.model],
+            series=figures.power_limit_w.map("{} W limit".format),
+            examples_per_second=IMAGENET_IMAGES / figures.seconds_per_epoch,
+        )
+    )
+
+
 def _native_knobs(model: str) -> dict[str, int | str]:
     """Image models are taken to run at their native size. The published Transformer counts tokens."""
-    if model in _NATIVE_IMAGE:
-        return {"image": _NATIVE_IMAGE[model], "output_units": 1000}
     return {"counted_in": "tokens"} if model == "transformer" else MODELS[model].defaults

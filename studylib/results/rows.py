@@ -17,7 +17,7 @@ _SETTINGS = (
 )  # fmt: skip
 _COPIED = (
     "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
-    "build_s", "compile_s", "peak_host_bytes",
+    "build_s", "compile_s", "first_call_s", "peak_host_bytes",
 )  # fmt: skip
 _BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
@@ -63,6 +63,8 @@ def to_row(record: Record) -> Row:
         row["target_loss"] = trial["schedule"]["target_loss"]
     if "windows" in measurement:
         _add_speed(row, measurement)
+    if "energy" in measurement:
+        _add_energy(row, measurement["energy"])
     if "checkpoints" in measurement:
         _add_convergence(row, measurement)
     return row
@@ -102,6 +104,17 @@ def _add_speed(row: Row, measurement: Record) -> None:
     row.update(examples_per_second=rate, low=low, high=high, unstable=bool(reason), reason=reason)
 
 
+def _add_energy(row: Row, energy: Record) -> None:
+    if "missing" in energy:
+        row["power_missing"] = energy["missing"]
+        return
+    watts = energy["joules"] / energy["seconds"]
+    temperatures = [celsius for _, _, celsius in energy["trace"] if celsius is not None]
+    row.update(power_w=watts, energy_method=energy["method"], power_trace=energy["trace"])
+    row["temperature_c"] = max(temperatures, default=None)
+    row["joules_per_example"] = watts / row["examples_per_second"] if row["examples_per_second"] else None
+
+
 def _add_peaks(row: Row, measurement: Record) -> None:
     reason = intervals.instability(0, measurement["other_load"] if row["device_kind"] == "cpu" else None)
     row.update(peak_flops_per_s=max(measurement["flops_per_s"].values()), unstable=bool(reason), reason=reason)
@@ -125,6 +138,12 @@ def _add_convergence(row: Row, measurement: Record) -> None:
         evaluation_s += checkpoint["evaluation_s"]
         curve.append({**checkpoint, "training_s": training_s, "evaluation_s": evaluation_s})
     row.update(curve=curve, train_examples=measurement["train_examples"])
+    row.update(
+        {
+            name: curve[-1][name]
+            for name in ("validation_loss", "accuracy", "macro_precision", "macro_recall", "macro_f1")
+        }
+    )
     row.update(best_loss=min(point["validation_loss"] for point in curve), training_s=training_s)
     if row.get("target_loss"):
         hit = next((point for point in curve if point["validation_loss"] <= row["target_loss"]), None)

@@ -12,6 +12,7 @@ TEXT = (
     "origin", "status", "device", "device_name", "device_kind", "model", "workload", "task", "precision", "data",
     "dataset", "backend", "optimizer", "weights", "software", "libraries", "source", "series", "profile", "reason",
     "study", "content_hash", "recorded_at", "trial_id", "id", "block", "cell", "uncounted_layers",
+    "energy_method", "power_missing",
 )  # fmt: skip
 COUNTS = (
     "n_devices", "n_replicas", "cpu_cores", "batch_size", "global_batch_size", "parameters", "repeat", "seed",
@@ -22,10 +23,12 @@ COUNTS = (
 NUMBERS = (
     "examples_per_second", "low", "high", "power_w", "learning_rate", "memory_cap_gb", "build_s", "compile_s",
     "target_loss", "best_loss", "training_s", "epochs_to_target", "seconds_to_target", "evaluation_s_to_target",
-    "peak_flops_per_s", "peak_bytes_per_s",
+    "peak_flops_per_s", "peak_bytes_per_s", "first_call_s", "temperature_c", "joules_per_example",
+    "validation_loss", "accuracy", "macro_precision", "macro_recall", "macro_f1",
 )  # fmt: skip
 FLAGS = ("pinned", "emulated", "unstable")
-OTHER = ("xla", "reached_target", "curve", "ops")  # these may be unknown, or hold lists
+LISTS = ("curve", "ops", "power_trace")
+OTHER = ("xla", "reached_target", *LISTS)  # the first two are true, false or unknown
 _FIRST = (
     "origin",
     "status",
@@ -71,5 +74,12 @@ def for_report(table: pd.DataFrame, profile: str) -> pd.DataFrame:
 
 def curves(table: pd.DataFrame) -> pd.DataFrame:
     """A row for each checkpoint of each convergence run."""
-    runs = table[table.curve.notna()].drop(columns=["training_s"]).explode("curve", ignore_index=True)
-    return runs.drop(columns="curve").join(pd.DataFrame(list(runs.curve)))
+    runs = table[table.curve.notna()].explode("curve", ignore_index=True)
+    return runs.assign(**pd.DataFrame(list(runs.curve), columns=None if len(runs) else ["step", "epoch"]), curve=None)
+
+
+def power_traces(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each sample of each trial's power."""
+    runs = table[table.power_trace.notna()].explode("power_trace", ignore_index=True)
+    samples = pd.DataFrame(list(runs.power_trace), columns=["seconds", "watts", "celsius"], dtype=float)
+    return runs.drop(columns="power_trace").join(samples)

@@ -82,6 +82,8 @@ def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
     """What is known without starting a worker."""
     if trial.precision == "tf32" and "tf32" not in device.native_precisions:
         return {"status": "unsupported", "reason": "TF32 needs an NVIDIA GPU from Ampere on."}
+    if trial.memory_cap_gb and device.kind != "cpu" and trial.backend == "jax":
+        return {"status": "unsupported", "reason": "A memory cap on an accelerator needs TensorFlow."}
     memory_gb = trial.memory_cap_gb or (host.spare_memory_bytes() / 1e9 if device.kind == "cpu" else device.memory_gb)
     if trial.optimizer == "rmsprop" and sizes.cannot_fit(trial.model, trial.knobs, memory_gb):
         needed = sizes.least_memory_bytes(trial.model, trial.knobs) / 1e9
@@ -96,6 +98,7 @@ def _describe(trial: Trial, row: Row) -> str:
     task = "" if trial.task == "throughput" else f"{trial.task}: "
     replicas = f", {trial.n_replicas} replicas" if trial.n_replicas > 1 else ""
     settings = f"batch {trial.batch_size}, {trial.precision}, {trial.backend}{replicas}"
+    settings += ", XLA" * trial.xla + f", from {trial.data}" * (trial.data != "synthetic")
     return f"{task}{workload(trial.model, trial.knobs)}, {settings}: {outcome} {row['reason']}".strip()
 
 

@@ -86,15 +86,16 @@ def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
     while True:
         if select.select([sys.stdin], [], [], POLL_S)[0]:
             raise SystemExit  # no request arrives during a job, so this is the end of input
-        ended, status = os.waitpid(pid, os.WNOHANG)
-        if ended:
-            return os.waitstatus_to_exitcode(status), peak
-        peak = max(peak, host.resident_bytes(pid))
+        ended, status, usage = os.wait4(pid, os.WNOHANG)
+        # At the end the kernel knows the true peak, which polling can miss.
+        peak = max(peak, usage.ru_maxrss * 1024 if ended and sys.platform == "linux" else host.resident_bytes(pid))
         if peak > cap:
             return {
                 "status": "oom",
                 "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory.",
             }, peak
+        if ended:
+            return os.waitstatus_to_exitcode(status), peak
         if time.monotonic() > deadline:
             return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:g} s."}, peak
 

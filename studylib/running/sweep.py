@@ -44,6 +44,11 @@ class Target:
         return self.profile == "full" or (self.profile != "smoke" and not self.is_cpu)
 
     @property
+    def most_images(self) -> int | None:
+        """How many of a folder's images are used: checking and sharding ImageNet takes hours."""
+        return self.by_profile(100, 4000, 40_000, None)
+
+    @property
     def repeats(self) -> int:
         return PROFILES[self.profile].repeats
 

@@ -48,8 +48,12 @@ def _trial(payload: dict[str, Any]) -> dict[str, Any]:
         start = time.perf_counter()
         stepper = backend.BackendStepper(trial, lambda: build(trial))
         measurement = {"build_s": time.perf_counter() - start}
-        inputs, _ = stepper.recipe.batch(trial.global_batch_size, trial.seed)
-        measurement |= step_cost(stepper.recipe.model, inputs, backend.trace)
+        if trial.task in ("latency", "capacity"):
+            measurement["parameters"] = stepper.recipe.model.count_params()
+        else:
+            measurement |= step_cost(
+                stepper.recipe.model, stepper.recipe.shapes(trial.global_batch_size), backend.trace
+            )
         measurement |= task.measure(trial, stepper)
     if trial.device_kind != "cpu":
         measurement["libraries"] = backend.library_versions()
@@ -62,6 +66,8 @@ def _confine(trial: Trial) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     ids = [visible.split(",")[card].strip() if visible else str(card) for card in cards]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids) or "-1"
+    # Left alone, JAX takes only three quarters of a card, and TensorFlow nearly all.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.93")
     if trial.pinned:
         if not hasattr(os, "sched_setaffinity"):
             raise TrialFailed("unsupported", "A CPU scaling series pins cores, which needs Linux.")

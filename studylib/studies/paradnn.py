@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from studylib import profiles
-from studylib.datasets import fashion_mnist
+from studylib.datasets import fashion_mnist, images
 from studylib.errors import positive_number, whole_number
 from studylib.models import sizes
 from studylib.running.sampling import Point, covering_sample
@@ -56,7 +56,7 @@ REAL_MODELS = {
 # One small member of each family, for the comparisons that repeat it.
 SMALL: dict[str, dict[str, Any]] = {
     "fc": {"nodes": 512, "batch_size": 256},
-    "cnn": {"image": 64, "batch_size": 32},
+    "cnn": {"image": 128, "batch_size": 16},
     "rnn": {"batch_size": 64},
 }
 _TINY: dict[str, dict[str, Any]] = {
@@ -65,8 +65,9 @@ _TINY: dict[str, dict[str, Any]] = {
     "rnn": {"embedding": 8, "length": 4, "batch_size": 8},
 }
 # Only for budgeting time: no result is computed from these.
-_NOMINAL_FLOPS = {"cpu": 3e10, "gpu": 8e12, "tpu": 4e13}
+_NOMINAL_FLOPS = {"cpu": 2.5e10, "gpu": 8e12, "tpu": 4e13}
 _STEPS_A_TRIAL = 5
+_STANDARD_BUDGET_S = {"fc": 120, "cnn": 70, "rnn": 60}
 
 
 def plan(target: Target, options: Options) -> list[Trial]:
@@ -99,6 +100,7 @@ def _seconds(target: Target, family: str, point: Point) -> float:
         return math.inf
     rate = _NOMINAL_FLOPS[target.device.kind] * (target.device.max_replicas if target.is_cpu else 1)
     depth = {"fc": point.get("layers", 0) / 10, "cnn": 3.0 * point.get("blocks", 0), "rnn": point.get("layers", 0) / 2}
+    rate /= 2 if family == "cnn" else 1
     timed = _STEPS_A_TRIAL * sizes.rough_flops(family, point, point["batch_size"]) / rate
     return 1 + depth[family] + max(timed, profiles.budget(target.profile, target.device.kind).total_s)
 
@@ -109,8 +111,10 @@ def sweep(target: Target, family: str, budget_s: float | None = None, seed: int 
         return [_trial(target, family, _TINY[family])]
     if target.profile == "full" and not budget_s:
         return [_trial(target, family, point) for point in combinations(SWEEPS[family])]
-    budget_s = budget_s or (150 if target.profile == "standard" else 18) * (1 if target.is_cpu else 4)
-    longest_s = max(budget_s / 12, min(budget_s, 9))
+    budget_s = budget_s or (_STANDARD_BUDGET_S[family] if target.profile == "standard" else 15) * (
+        1 if target.is_cpu else 4
+    )
+    longest_s = max(budget_s / 12, min(budget_s, 12 if family == "cnn" else 5))
     points = covering_sample(SWEEPS[family], lambda point: _seconds(target, family, point), budget_s, longest_s, seed)
     return [_trial(target, family, point) for point in points]
 
@@ -119,7 +123,7 @@ def _fc_grid(target: Target) -> list[Trial]:
     """A whole slice of the FC sweep for the heat map, on configurations that the archives share."""
     nodes, batches = target.by_profile(
         ([32, 64], [64, 128]),
-        ([32, 256, 1024], [64, 256, 1024]) if target.is_cpu else ([32, 512, 8192], [64, 1024, 16384]),
+        ([32, 256, 1024], [64, 1024]) if target.is_cpu else ([32, 512, 8192], [64, 1024, 16384]),
         (_doubling(32, 2048), [64, 256, 1024, 4096])
         if target.is_cpu
         else (_doubling(32, 8192), [64, 256, 1024, 4096, 16384]),
@@ -132,7 +136,7 @@ def _fc_grid(target: Target) -> list[Trial]:
 
 
 def _real_models(target: Target, options: Options) -> list[Trial]:
-    few = target.by_profile([], ["squeezenet", "mobilenet"], list(REAL_MODELS), [])
+    few = target.by_profile([], ["squeezenet"], list(REAL_MODELS), [])
     models = options["models"] or (list(REAL_MODELS) if target.real_sizes else few)
 
     def batch(model: str) -> int:
@@ -140,7 +144,11 @@ def _real_models(target: Target, options: Options) -> list[Trial]:
             return 1 if model == "retinanet" else 4
         return REAL_MODELS[model] if target.device.kind == "tpu" else 8 if model == "retinanet" else 64
 
-    return [_trial(target, model, {"batch_size": batch(model)}) for model in models]
+    trials = [_trial(target, model, {"batch_size": batch(model)}) for model in models]
+    if "squeezenet" in models and (target.real_sizes or target.profile == "standard"):
+        dataset = images.locate(None, target.most_images, flowers=True)
+        trials.append(replace(trials[list(models).index("squeezenet")], data="shards", **dataset.settings()))
+    return trials
 
 
 def _comparisons(target: Target, families: list[str]) -> list[Trial]:

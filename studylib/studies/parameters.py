@@ -1,10 +1,12 @@
 """Reading notebook parameters. Papermill passes lists and `false` as text, and only warns of a wrong name."""
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from studylib.errors import StudyError, listed, one_of, whole_number
 from studylib.profiles import PROFILES
+from studylib.results import prices
 from studylib.trial import BACKENDS
 
 Parser = Callable[[str, object], Any]
@@ -22,6 +24,11 @@ def flag(name: str, value: object) -> bool:
     return word in ("true", "yes", "1")
 
 
+def price_table(_: str, value: object) -> str:
+    prices.read(Path(str(value)))  # so that a faulty table is refused before anything trains
+    return str(value)
+
+
 def choice(choices: Iterable[str]) -> Parser:
     return lambda name, value: one_of(name, value, choices)
 
@@ -37,6 +44,7 @@ COMMON: dict[str, Parser] = {
     "backend": choice(("auto", *BACKENDS)),
     "train": flag,
     "force": flag,
+    "prices": price_table,
 }
 DEFAULTS: Options = {
     "profile": "quick",

@@ -20,6 +20,8 @@ _COMPILE_S = {True: 2, False: 30}
 class Protocol:
     plan: Callable[[Target, Options], list[Trial]] | None = None
     parameters: Mapping[str, Parser] = field(default_factory=dict)
+    # Trials that depend on earlier results, such as a search.
+    follow_up: Callable[[Bench, Target, Options], None] | None = None
     models: tuple[str, ...] = ()  # its chapter also shows these, from `measure` and `import`
 
 
@@ -32,10 +34,13 @@ def carry_out(name: str, protocol: Protocol, options: Options) -> tuple[str, ...
     if protocol.plan is None:
         return ()
     with Bench(Path(options["out"]), options["force"]) as bench:
-        trials = protocol.plan(target_for(name, bench, options), options)
+        target = target_for(name, bench, options)
+        trials = protocol.plan(target, options)
         if options["profile"] == "full":
             tell(estimate(name, trials))
         bench.run(trials)
+        if protocol.follow_up:
+            protocol.follow_up(bench, target, options)
         return bench.hardware.problems
 
 

@@ -30,22 +30,27 @@ def plan(target: Target, options: Options) -> list[Trial]:
         return replace(target.scaling_series(scaled, batch, [n])[0], pinned=False)
 
     optimizers = options["optimizers"] or list(LEARNING_RATES)
-    drawn = replace(schedule, checkpoints_past_target=target.by_profile(0, 1, 2, 10))
+    # On a CPU each epoch is dear, so only the first curve goes on long enough to show overfitting.
+    past = [target.by_profile(0, 1, 6, 10), 10 if target.real_sizes else target.by_profile(0, 0, 1, 10)]
     # A CPU's replicas share its cores, so they show only whether the epochs change: Adam is enough.
     set_ups = [(o, n) for n in counts for o in optimizers if target.real_sizes or n == counts[0] or o == optimizers[0]]
-    curves = [training(optimizer, n, drawn) for optimizer, n in set_ups]
+    curves = [
+        training(optimizer, n, replace(schedule, checkpoints_past_target=past[position > 0]))
+        for position, (optimizer, n) in enumerate(set_ups)
+    ]
     timed = [training("adam", n, schedule) for o, n in set_ups if o == "adam" and (target.real_sizes or n == counts[0])]
     repeats = options["repeats"] or target.repeats
+    training_repeats = repeats if options["repeats"] or target.real_sizes else repeats - 1
     scaling = target.scaling_series(
         target.trial("small_cnn", knobs), batch, options["replicas"] or target.replica_counts()
     )
     # The run that draws the curve is also the first timed one.
-    return [*curves, *repeated(timed, repeats)[len(timed) :], *repeated(scaling, repeats)]
+    return [*curves, *repeated(timed, training_repeats)[len(timed) :], *repeated(scaling, repeats)]
 
 
 def _schedule(target: Target, options: Options, small_data: bool) -> Schedule:
     whole = target.real_sizes or target.profile == "standard" or (small_data and target.profile == "quick")
-    examples, loss, epochs = (None, STUDY_TARGET_LOSS, 40) if whole else (4096, 0.6, 8)
+    examples, loss, epochs = (None, STUDY_TARGET_LOSS, 40) if whole else (3072, 0.7, 8)
     if target.profile == "smoke":
         examples, loss, epochs = 256, 2.2, 2
     return Schedule(

@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 
 from studylib.datasets.feed import Feed, open_feed
 from studylib.errors import TrialFailed
+from studylib.timing.power import PowerMeter
 from studylib.timing.stepper import Stepper
 from studylib.timing.throughput import compiled_clock, fed_steps
 from studylib.timing.windows import OtherLoad, Window
@@ -26,19 +27,21 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     windows: list[Window] = []
     checkpoints: list[dict[str, float]] = []
     last = schedule.checkpoints
-    while len(checkpoints) < last:
-        windows.append(clock(steps if windows else max(1, steps - 1)))
-        step = 1 + sum(window.steps for window in windows)
-        scores = _evaluate(stepper, feed, trial.global_batch_size)
-        checkpoints.append({"step": step, "epoch": step / steps_per_epoch, "train_loss": clock.loss, **scores})
-        if schedule.target_loss and scores["validation_loss"] <= schedule.target_loss:
-            last = min(last, len(checkpoints) + schedule.checkpoints_past_target)
+    with PowerMeter(trial) as meter:
+        while len(checkpoints) < last:
+            windows.append(clock(steps if windows else max(1, steps - 1)))
+            step = 1 + sum(window.steps for window in windows)
+            scores = _evaluate(stepper, feed, trial.global_batch_size)
+            checkpoints.append({"step": step, "epoch": step / steps_per_epoch, "train_loss": clock.loss, **scores})
+            if schedule.target_loss and scores["validation_loss"] <= schedule.target_loss:
+                last = min(last, len(checkpoints) + schedule.checkpoints_past_target)
     return {
         "compile_s": compile_s,
         "windows": windows,
         "checkpoints": checkpoints,
         "train_examples": feed.train_examples,
         "other_load": load.share(),
+        "energy": meter.report(),
     }
 
 

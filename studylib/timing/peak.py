@@ -15,7 +15,7 @@ from studylib.trial import Trial
 
 _DTYPES = {"mixed_float16": np.float16, "mixed_bfloat16": ml_dtypes.bfloat16}
 _SIDES = {"cpu": (512, 1024, 2048), "gpu": (4096, 8192), "tpu": (8192, 16384)}
-_SWEPT_BYTES = {"cpu": 2**29, "gpu": 2**30, "tpu": 2**32}  # far more than any cache
+_SWEPT_BYTES = {"cpu": 2**28, "gpu": 2**30, "tpu": 2**32}  # far more than any cache
 _WINDOWS = 4
 
 
@@ -38,7 +38,7 @@ def measure(trial: Trial) -> dict[str, Any]:
         return max(calls / window(calls).seconds for _ in range(_WINDOWS))
 
     rates = {}
-    for side in _SIDES[trial.device_kind][: 1 if trial.profile == "smoke" else None]:
+    for side in _SIDES[trial.device_kind][: {"smoke": 1, "quick": 2}.get(trial.profile)]:
         matrix = rng.standard_normal((side, side), dtype=np.float32).astype(_DTYPES.get(trial.precision, np.float32))
         for xla in (True,) if trial.backend == "jax" else (False, True):
             rate = 2 * side**3 * best_rate(backend.kernel(devices, ops.matmul, matrix, matrix, xla=xla))

@@ -8,6 +8,7 @@ from studylib import profiles
 from studylib.datasets.feed import open_feed
 from studylib.datasets.synthetic import Batch
 from studylib.timing.clock import StepClock
+from studylib.timing.power import PowerMeter
 from studylib.timing.stepper import Stepper
 from studylib.timing.windows import OtherLoad, time_windows, warm_up
 from studylib.trial import Trial
@@ -42,5 +43,12 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
     steps, warm_up_s = warm_up(clock, budget)
     load = OtherLoad()
-    windows = time_windows(clock, steps, budget)
-    return {"compile_s": compile_s, "warm_up_s": warm_up_s, "windows": windows, "other_load": load.share()}
+    with PowerMeter(trial) as meter:
+        windows = time_windows(clock, steps, budget, meter.shortest_s)
+    return {
+        "compile_s": compile_s,
+        "warm_up_s": warm_up_s,
+        "windows": windows,
+        "other_load": load.share(),
+        "energy": meter.report(),
+    }

@@ -30,14 +30,17 @@ def warm_up(run: Callable[[int], Window], budget: Budget) -> tuple[int, float]:
         steps = min(wanted, steps * 10)
 
 
-def time_windows(run: Callable[[int], Window], steps: int, budget: Budget) -> list[Window]:
+def time_windows(run: Callable[[int], Window], steps: int, budget: Budget, shortest_s: float = 0) -> list[Window]:
     windows: list[Window] = []
     while True:
         windows.append(run(steps))
         rates = [window.updates / window.seconds for window in windows]
         tight = intervals.half_width(*intervals.median_interval(rates)) <= intervals.TIGHT
-        spent = sum(window.seconds for window in windows) >= budget.total_s
-        if (tight and len(windows) >= ENOUGH_WINDOWS) or (spent and len(windows) >= FEWEST_WINDOWS):
+        spent = sum(window.seconds for window in windows)
+        done = (tight and len(windows) >= ENOUGH_WINDOWS) or (
+            spent >= budget.total_s and len(windows) >= FEWEST_WINDOWS
+        )
+        if done and spent >= shortest_s:
             return windows
 
 

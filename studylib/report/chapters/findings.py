@@ -12,9 +12,11 @@ from studylib.running.workers import Workers
 
 QUESTIONS = {
     "tpu_vs_v100": "What does it cost to reach a target loss?",
+    "cpu_gpu_tpu": "How does one program fare on a CPU, a GPU and a TPU?",
     "p100_vs_1080ti": "Is a data-centre card worth its price?",
     "mixed_precision": "What do precision, batch size and more cards buy?",
     "paradnn": "Which models suit which hardware?",
+    "claims": "Do the studies' claims hold?",
 }
 
 

@@ -5,9 +5,9 @@ import math
 import pandas as pd
 
 from studylib.analysis import pool, serial_fractions, speedup, standardised_weights
-from studylib.analysis.repeats import RATE
+from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.roofline import by_kind_of_op, roofs, under_roofs
-from studylib.analysis.speedups import compare_stacks, feeding_shares, ratio_by_workload
+from studylib.analysis.speedups import compare_stacks, feeding_shares, precision_gains, ratio_by_workload
 from studylib.models.catalogue import title
 from studylib.report import blocks, maps, plots, sections, words
 from studylib.report.archive_summary import statistics
@@ -25,7 +25,7 @@ _NOTHING = "nothing of this kind is stored. To measure it: studylib run paradnn"
 def placed(study: Study) -> pd.DataFrame:
     """Whole-device training on synthetic data, under each machine's roof, with the failed trials too."""
     rows = study.task("throughput")
-    rows = rows[sections.is_whole_device(rows) & (rows.data == "synthetic")]
+    rows = rows[is_whole_device(rows) & (rows.data == "synthetic")]
     return under_roofs(pd.concat([pool(rows), rows[rows.status != "ok"]], ignore_index=True), roofs(study.rows))
 
 
@@ -214,7 +214,7 @@ def amdahl(study: Study) -> Block:
 
 def feeding(study: Study) -> Block:
     rows = study.throughput
-    shares = words.labelled(feeding_shares(rows[sections.is_whole_device(rows) | (rows.n_devices == 8)]))
+    shares = words.labelled(feeding_shares(rows[is_whole_device(rows) | (rows.n_devices == 8)]))
     shares = shares.assign(percent=100 * shares.feeding_share)
     columns = {"network": "Model", "setup": "Device", "data": "Real data", "percent": "% of time feeding"}
     caption = "One minus the speed on real data over the speed on synthetic. Noise can make it negative."
@@ -230,7 +230,7 @@ def tpu_generations(study: Study) -> Block:
 
 
 def number_formats(study: Study) -> Block:
-    gains = sections.precision_gains(study.task("throughput"))
+    gains = precision_gains(study.task("throughput"))
     ours = sections.speedup_dots(gains, ("model", "precision", "device"), "Speedup over float32", "Number formats.")
     found = statistics()
     return study.ordered(
@@ -246,7 +246,7 @@ def number_formats(study: Study) -> Block:
 
 def software_stack(study: Study) -> Block:
     rows = study.throughput
-    pairs = words.labelled(compare_stacks(rows[sections.is_whole_device(rows)]))
+    pairs = words.labelled(compare_stacks(rows[is_whole_device(rows)]))
     pairs = pairs.assign(
         stack=[_stack(row) for row in pairs.to_dict("records")],
         over=[_stack(row, "baseline_") for row in pairs.to_dict("records")],

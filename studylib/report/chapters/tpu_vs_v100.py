@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from studylib.analysis.money import rental_cost
+from studylib.analysis.money import break_even_speedup, rental_cost
 from studylib.analysis.repeats import group_numbers, settings
 from studylib.report import blocks, plots, sections, words
 from studylib.report.blocks import Block, not_run, note, say
@@ -11,8 +11,8 @@ from studylib.results import published, table
 from studylib.results.export import readable
 from studylib.studies.tpu_vs_v100 import STUDY_TARGET_LOSS
 
-_DATASETS = {"fashion_mnist": "Fashion-MNIST", "digits": "scikit-learn's digits"}
-_PRICE_NOTE = "Prices are undated list prices for the accelerator alone."
+_PRICE_NOTE = "Prices are for the accelerator alone; unless you gave your own, they are undated list prices."
+STUDY_REPEATS = 5
 
 
 def published_costs(study: Study) -> pd.DataFrame:
@@ -79,7 +79,7 @@ def _our_answer(rows: pd.DataFrame) -> Block:
 
 
 def _data(row: pd.Series) -> str:
-    return f"{row.train_examples:,.0f} images of {_DATASETS.get(row.dataset, row.dataset)}"
+    return f"{row.train_examples:,.0f} images of {words.dataset(row.dataset)}"
 
 
 def time_and_cost(study: Study) -> Block:
@@ -145,6 +145,45 @@ def _departures(rows: pd.DataFrame) -> Block:
             "The standard profile runs the real protocol."
         )
     return notes
+
+
+def break_even(study: Study) -> Block:
+    needed = [
+        break_even_speedup(study.prices, "tpu-v2-8", "v100", kind) for kind in ("on_demand_hour", "preemptible_hour")
+    ]
+    return say(
+        f"At the prices in use, a TPU v2 board breaks even with one V100 at a speedup of {words.times(needed[0])}",
+        f"on demand, and of {words.times(needed[1])} when preemptible.",
+    )
+
+
+def protocol(study: Study) -> Block:
+    runs = study.task("convergence")
+    real = runs[(runs.dataset == "fashion_mnist") & (runs.target_loss == STUDY_TARGET_LOSS)]
+    tpu, gpu = runs[runs.device_kind == "tpu"], runs[runs.device_kind == "gpu"]
+    standard = "it needs Fashion-MNIST and the standard profile."
+    repeats = set_ups(study).query("optimizer == 'adam'").runs
+    return sections.protocol_steps(
+        (f"Adam to {STUDY_TARGET_LOSS} on Fashion-MNIST", real[real.optimizer == "adam"], standard),
+        (f"SGD to {STUDY_TARGET_LOSS} on Fashion-MNIST", real[real.optimizer == "sgd"], standard),
+        ("A CPU", runs[runs.device_kind == "cpu"], "run again with -p device cpu."),
+        ("One TPU core", tpu[tpu.n_replicas == 1], "no TPU was measured."),
+        ("Eight TPU cores", tpu[tpu.n_replicas == 8], "no TPU was measured."),
+        ("One GPU", gpu[gpu.n_replicas == 1], "no GPU was measured."),
+        ("Eight GPUs", gpu[gpu.n_replicas == 8], "no machine with eight GPUs was measured."),
+        ("Batch and learning rate scaled with the replicas", runs[runs.n_replicas > 1], "there was one replica."),
+        ("Curves past the target; cost at both prices", runs[runs.curve.notna()], "no training run is stored."),
+    ) + sections.departures(
+        (
+            repeats.max() < STUDY_REPEATS,
+            f"times are means of at most {repeats.max()} Adam runs, not {STUDY_REPEATS}. The full profile "
+            f"runs {STUDY_REPEATS}.",
+        ),
+        (
+            ~runs.device.isin(["tpu-v2-8", "v100"]) & (runs.device_kind != "cpu"),
+            "the accelerator is not the study's TPU v2 or V100.",
+        ),
+    )
 
 
 def loss_curves(study: Study) -> Block:

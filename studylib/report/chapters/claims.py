@@ -1,0 +1,150 @@
+"""Every claim of the five studies, put to three bodies of evidence."""
+
+from collections import Counter
+from html import escape
+
+import pandas as pd
+
+from studylib.analysis.claims import CLAIMS
+from studylib.analysis.claims.verdicts import Claim, Evidence, checks, verdict
+from studylib.analysis.energy import epoch_energy
+from studylib.analysis.money import break_even_speedup
+from studylib.report import archive_summary, blocks, words
+from studylib.report.blocks import Block, note, say
+from studylib.report.study import Study
+from studylib.results import published, table
+from studylib.results.export import readable
+
+SOURCES = {
+    "tpu_vs_v100": "reitsma2019",
+    "cpu_gpu_tpu": "kaggle2020",
+    "p100_vs_1080ti": "aneja2017",
+    "mixed_precision": "inria2020",
+    "paradnn": "paradnn2019",
+}
+QUESTIONS = {"own": "The study's data", "independent": "Independent evidence", "yours": "Your hardware"}
+
+_UNSETTLED = {
+    "own": "The study released no figure for this beyond the claim itself; its raw runs would settle it.",
+    "independent": "No other source has it within one series; a published run on the same hardware would settle it.",
+}
+
+
+def _published_rows() -> pd.DataFrame:
+    runs = published.read("time_to_target")
+    to_target = runs.assign(status="ok", task="convergence", workload=runs.model, seconds_to_target=60 * runs.minutes)
+    rows = table.join([published.throughput(), published.epochs(), to_target])
+    return rows.assign(joules_per_example=epoch_energy(rows).joules_per_example)
+
+
+def _stated(source: str) -> dict[str, float]:
+    if source == "kaggle2020":  # its three prices are those of gcp-list
+        return {"kaggle_price_ratio": break_even_speedup(published.read("prices"), "tpu-v3-8", "p100")}
+    if source != "paradnn2019":
+        return {}
+    found, tpu = archive_summary.statistics(), published.read("devices").set_index("device").loc["tpu-v2-8"]
+    return found | {
+        "tpu_ridge": 1000 * tpu.half_tflops / tpu.bandwidth_gb_s,
+        "wide_share_below_ridge": found["wide_below_ridge"] / found["wide_profiles"],
+    }
+
+
+def _readers_rows(study: Study) -> pd.DataFrame:
+    return study.stored if len(study.stored) else study.reference
+
+
+def judge(study: Study) -> pd.DataFrame:
+    """A row for each claim and question, with its `verdict` and the `checks` behind it."""
+    cited, prices = _published_rows(), published.read("prices")
+    # Too short to be evidence of anything.
+    ours = _readers_rows(study).query("profile != 'smoke'")
+    yours = Evidence(ours, study.prices.assign(is_evidence=study.prices.origin != "published"))
+    judged = []
+    for chapter, claims in CLAIMS.items():
+        source = SOURCES[chapter]
+        own = Evidence(
+            cited[cited.source == source], prices[prices.source == source].assign(is_evidence=True), _stated(source)
+        )
+        others = prices[prices.source != source].assign(is_evidence=False)
+        for claim in claims:
+            same_hardware = cited.device.isin(claim.hardware) | (cited.device_kind == "cpu")
+            independent = Evidence(cited[(cited.source != source) & same_hardware], others)
+            for question, evidence in zip(QUESTIONS, (own, independent, yours), strict=True):
+                found = checks(claim, evidence)
+                judged.append(
+                    {
+                        "chapter": chapter,
+                        "id": claim.id,
+                        "claim": claim,
+                        "question": question,
+                        "verdict": verdict(found),
+                        "checks": found,
+                    }
+                )
+    return pd.DataFrame(judged)
+
+
+def answer(study: Study, judged: pd.DataFrame | None = None) -> Block:
+    judged = judge(study) if judged is None else judged
+    whose = "your results" if len(study.stored) else "the reference run"
+    sentences = []
+    for question, evidence in zip(QUESTIONS, ("the studies' own data", "independent figures", whose), strict=True):
+        counts = Counter(judged.verdict[judged.question == question])
+        tested = counts.total() - counts["not tested"]
+        outcome = (
+            f": {counts['holds']} holding, {counts['mixed']} mixed and {counts['does not hold']} not holding"
+            * bool(tested)
+        )
+        sentences.append(f"By {evidence}, {tested} can be tested{outcome}.")
+    return say(f"The five studies make {judged.id.nunique()} claims.", *sentences)
+
+
+def provenance(study: Study) -> Block:
+    rows = _readers_rows(study)
+    if len(study.stored) or rows.empty:
+        return Block()
+    return note(
+        "You have no results yet, so “Your hardware” is the project's reference run on "
+        f"{words.listing(rows.device_name)}."
+    )
+
+
+def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
+    rows = judged[judged.chapter == chapter]
+    heads = "".join(f"<th>{heading}</th>" for heading in ("Claim", *QUESTIONS.values()))
+    body = ""
+    for claim in CLAIMS[chapter]:
+        cells = "".join(
+            _cell(claim, row.question, row.verdict, row.checks) for row in rows[rows.id == claim.id].itertuples()
+        )
+        body += f'<tr id="{claim.id}"><td><b>{claim.id}</b><br>{escape(claim.text)}</td>{cells}</tr>'
+    flat = pd.concat(
+        [
+            row.checks.assign(id=row.id, question=row.question, verdict=row.verdict)
+            for row in rows.itertuples()
+            if len(row.checks)
+        ]
+        or [pd.DataFrame()]
+    )
+    markup = f'<table class="study-claims"><thead><tr>{heads}</tr></thead><tbody>{body}</tbody></table>'
+    caption = "The first two answers rest on published figures, the third on measured and imported ones."
+    return blocks.captioned(markup, flat, caption)
+
+
+def _cell(claim: Claim, question: str, outcome: str, found: pd.DataFrame) -> str:
+    lines = []
+    for (quantity, rule), part in found.groupby(["quantity", "rule"], sort=False):
+        figures = "; ".join(
+            f"{'✓' if check.passes else '✗'} {readable(check.value)}" + (f" ({check.on})" if check.on else "")
+            for check in part.itertuples()
+        )
+        lines.append(f"{quantity}, claimed {rule}: {figures}")
+    untested = [part.quantity for part in claim.parts if part.quantity not in set(found.quantity)]
+    if untested and lines:
+        lines.append(f"Not tested: {'; '.join(untested)}.")
+    if untested and (question == "yours" or not lines):
+        lines.append(_UNSETTLED.get(question, f"To settle it: {claim.needs}."))
+    tested = len(claim.parts) - len(untested)
+    share = f" ({tested} of {len(claim.parts)} parts)" if tested and untested else ""
+    label = f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>{share}'
+    return f'<td data-question="{escape(QUESTIONS[question])}">{label}{"".join(say(line).html for line in lines)}</td>'

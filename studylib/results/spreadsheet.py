@@ -1,0 +1,159 @@
+"""Reading a table as people save one: any common encoding, separator and decimal mark, under a title."""
+
+import codecs
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from studylib.errors import StudyError
+
+LARGEST_BYTES = 20_000_000
+_HEADER_WITHIN_LINES = 50
+_UNKNOWN = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"}
+_GROUPING = "[ '\u2019\u00a0\u202f]"
+_NUMBER = {
+    ".": re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"),
+    ",": re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"),
+}
+
+
+def read_bytes(path: Path, largest: int) -> bytes:
+    try:
+        if not path.is_file():
+            raise StudyError(f"{path} is not a file. Check its name.")
+        if (size := path.stat().st_size) > largest:
+            raise StudyError(f"{path} has {size / 1e6:.0f} MB, over the limit of {largest / 1e6:.0f} MB. Split it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise StudyError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode(raw: bytes) -> str:
+    start = raw[:400]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    if start.count(0) > len(start) / 4:
+        return raw.decode("utf-16-be" if start[0] == 0 else "utf-16-le", errors="replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def key(heading: str) -> str:
+    """`Batch Size`, `batchSize` and `batch_size` are one heading."""
+    return re.sub(r"[^a-z0-9]", "", heading.lower().replace("/", "per"))
+
+
+@dataclass(frozen=True)
+class Line:
+    """One row. Its errors name the file and the line."""
+
+    path: Path
+    number: int
+    cells: dict[str, str]
+    decimal_mark: str | None
+
+    def refuse(self, cause: str) -> StudyError:
+        return StudyError(f"{self.path}, line {self.number}: {cause}")
+
+    def text(self, column: str, required: bool = False) -> str:
+        value = self.cells.get(column, "")
+        if value.lower() not in _UNKNOWN:
+            return value
+        if required:
+            raise self.refuse(f"{column} is empty. Fill it in, or delete the row.")
+        return ""
+
+    def value(self, column: str, required: bool = False, whole: bool = False, zero: bool = False) -> float | None:
+        if not (written := self.text(column, required)):
+            return None
+        readings = _readings(written)
+        if self.decimal_mark in readings:
+            readings = {self.decimal_mark: readings[self.decimal_mark]} if not whole else readings
+        values = {mark: v for mark, v in readings.items() if (v > 0 or (zero and v == 0)) and not (whole and v % 1)}
+        if not values:
+            raise self.refuse(f"{column} is {written!r}. Give a {'whole ' * whole}number above 0.")
+        if len(set(values.values())) > 1 and self.decimal_mark not in values:
+            options = " or ".join(f"{v:g}" for v in values.values())
+            raise self.refuse(
+                f"{column} is {written!r}, which could be {options}. Drop the thousands separator, or add a decimal."
+            )
+        return values.get(self.decimal_mark or "", next(iter(values.values())))
+
+
+def _readings(written: str) -> dict[str, float]:
+    """What the text means if the decimal mark is a point, and if it is a comma."""
+    bare = re.sub(r"^(?:US\$|\$|USD)\s*|\s*(?:\$|USD)$", "", written.removeprefix("'"))
+    bare = re.sub(rf"(?<=\d){_GROUPING}(?=\d{{3}}(?!\d))", "", bare)
+    readings = {}
+    for mark, other in (".,", ",."):
+        if _NUMBER[mark].fullmatch(bare) and re.match(r"[+-]?[.,]?\d", bare):
+            readings[mark] = float(bare.replace(other, "").replace(mark, "."))
+    return {mark: value for mark, value in readings.items() if math.isfinite(value)}
+
+
+def read_lines(
+    path: Path, headings: Mapping[str, Collection[str]], required: Collection[str], numeric: Collection[str]
+) -> list[Line]:
+    """The rows under the header. `headings` gives each column's other names; other columns are ignored."""
+    text = decode(read_bytes(path, LARGEST_BYTES))
+    columns = {key(name): column for column, others in headings.items() for name in (column, *others)}
+    try:
+        separator, header_line, header = _find_header(path, text, columns, required)
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
+        rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise StudyError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
+    found = []
+    for number, cells in rows:
+        filled = [cell for cell in cells if cell]
+        if number <= header_line or not filled or (len(filled) == 1 and filled[0].startswith("#")):
+            continue
+        if [columns.get(key(cell)) for cell in cells] == header:  # two files were joined
+            continue
+        if any(cells[len(header) :]):
+            raise StudyError(
+                f"{path}, line {number}: it has more cells than the header. Quote any that hold {separator!r}."
+            )
+        found.append((number, {column: cell for column, cell in zip(header, cells, strict=False) if column}))
+    if not found:
+        raise StudyError(f"{path} has a header on line {header_line} but no rows. Add some.")
+    mark = _decimal_mark([cells.get(column, "") for _, cells in found for column in numeric], separator)
+    return [Line(path, number, cells, mark) for number, cells in found]
+
+
+def _find_header(
+    path: Path, text: str, columns: Mapping[str, str], required: Collection[str]
+) -> tuple[str, int, list[str | None]]:
+    closest: tuple[int, list[str]] = (1, list(required))
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
+        for cells in itertools.islice(reader, _HEADER_WITHIN_LINES):
+            header = [columns.get(key(cell)) for cell in cells]
+            missing = [column for column in required if column not in header]
+            if not missing and sum(map(bool, header)) > 1:
+                if twice := [column for column in columns.values() if header.count(column) > 1]:
+                    raise StudyError(f"{path}, line {reader.line_num}: two columns give {twice[0]}. Remove one.")
+                return separator, reader.line_num, header
+            if 0 < len(missing) < len(closest[1]):
+                closest = reader.line_num, missing
+    raise StudyError(
+        f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. "
+        f"The table needs the columns {', '.join(required)}, and may have "
+        f"{', '.join(dict.fromkeys(c for c in columns.values() if c not in required))}."
+    )
+
+
+def _decimal_mark(numbers: list[str], separator: str) -> str | None:
+    """The mark that the file's unambiguous numbers agree on, if they do."""
+    marks = {next(iter(readings)) for written in set(numbers) if len(readings := _readings(written)) == 1}
+    if len(marks) == 1:
+        return marks.pop()
+    # Semicolons come from places where 1.234 is over a thousand; elsewhere a lone point is a decimal one.
+    return "." if not marks and separator != ";" and not any("," in written for written in numbers) else None

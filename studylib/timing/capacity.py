@@ -1,0 +1,13 @@
+"""Whether a batch fits: real steps are taken, and nothing is timed."""
+
+from typing import Any
+
+from studylib.timing.stepper import Stepper
+from studylib.timing.throughput import compiled_clock, steps_on_data
+from studylib.trial import Trial
+
+
+def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
+    clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
+    clock(1)  # the second step runs beside whatever the first left behind
+    return {"compile_s": compile_s}
