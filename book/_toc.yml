@@ -9,6 +9,7 @@ parts:
       - file: mixed_precision
       - file: paradnn
       - file: claims
+      - file: your_model
   - caption: How it is done
     chapters:
       - file: method
@@ -17,5 +18,7 @@ parts:
     chapters:
       - file: guide/running
       - file: guide/measuring
+      - file: guide/advice
+      - file: guide/elsewhere
       - file: guide/results
       - file: guide/developing

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from studylib.errors import StudyError, listed, tell
+from studylib.models.catalogue import OPTIMIZERS
 from studylib.profiles import PROFILES
 from studylib.trial import BACKENDS, ORIGINS, PRECISIONS
 
@@ -50,6 +51,24 @@ force_option = click.option("--force", is_flag=True, help="Measure again what is
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 device_option = click.option("--device", metavar="cpu|gpu:N|tpu", help="[default: an accelerator, if there is one]")
 
+slurm_option = click.option(
+    "--slurm", type=click.Path(dir_okay=False, path_type=Path), help="Send the trials to the nodes in this cluster.yml."
+)
+
+
+def model_options(command: Any) -> Any:
+    """What a model of the user's own may need."""
+    for option in (
+        click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="[default: the model's own]"),
+        click.option("--loss", metavar="NAME", help="For a model that is not compiled."),
+        click.option(
+            "--input-shape", multiple=True, metavar="N,N[:int32]", help="Of one example; once for each input."
+        ),
+        click.option("--custom-objects", metavar="FILE.py", help="Defines a .keras file's own layers and losses."),
+    ):
+        command = option(command)
+    return command
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="studylib")
@@ -62,15 +81,21 @@ def main() -> None:
 @profile_option
 @parameter_option
 @force_option
+@slurm_option
 @out_option
 def run(
-    notebooks: tuple[str, ...], profile: str, parameters: tuple[tuple[str, str], ...], force: bool, out: Path
+    notebooks: tuple[str, ...],
+    profile: str,
+    parameters: tuple[tuple[str, str], ...],
+    force: bool,
+    slurm: Path | None,
+    out: Path,
 ) -> None:
     """Run the experiments (all, or NOTEBOOKS), then build the book."""
     from studylib.report.pipeline import run_and_build
 
     given = {"profile": profile, "force": force, **dict(parameters)}
-    click.echo(run_and_build(out, notebooks or None, given))
+    click.echo(run_and_build(out, notebooks or None, given, slurm))
 
 
 @main.command()
@@ -96,12 +121,17 @@ def book(profile: str, parameters: tuple[tuple[str, str], ...], out: Path) -> No
 @click.option("--repeats", default="1", show_default=True, metavar="N", help="Fresh processes for each trial.")
 @click.option("--timeout", metavar="SECONDS", help="Stop a trial after this long. [default: by profile]")
 @click.option("--memory-cap", metavar="GB", help="Stop a trial that holds more. [default: 80% of what is free]")
+@model_options
 @profile_option
 @force_option
+@slurm_option
 @json_option
 @out_option
 def measure(model: str, knobs: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Time MODEL's training step at every combination of the settings."""
+    """Time MODEL's training step at every combination of the settings.
+
+    MODEL is fc, cnn, rnn, a real model such as resnet50, a .keras file, or file.py:function.
+    """
     from studylib import measuring
     from studylib.results import export, table
 
@@ -111,6 +141,70 @@ def measure(model: str, knobs: tuple[str, ...], as_json: bool, **options: Any) -
             click.echo(next(export.to_json_lines(table.tidy([row]))))
     else:
         click.echo(export.to_text(table.tidy(rows)))
+
+
+@main.command()
+@click.argument("model")
+@click.option("--examples", required=True, metavar="N", help="In the training set.")
+@click.option("--epochs", required=True, metavar="E")
+@click.option("--deadline", metavar="TIME", help="Such as 90m, 12h or 2d. [default: a day]")
+@click.option("--prices", metavar="FILE", help="A table of your own prices.")
+@click.option("--budget", default="120", show_default=True, metavar="SECONDS", help="For searching settings here.")
+@click.option("--batch-size", metavar="N", help="What you use now. [default: 32, or less on a slow CPU]")
+@click.option("--max-batch-size", metavar="N", help="The largest that you would accept. [default: 1024]")
+@model_options
+@click.option("--backend", type=click.Choice(BACKENDS), help="What you use now. [default: tensorflow]")
+@device_option
+@profile_option
+@force_option
+@json_option
+@out_option
+def advise(model: str, as_json: bool, **options: Any) -> None:
+    """Say where and how to train MODEL: its time, cost and energy on each device."""
+    from studylib import advising
+    from studylib.report.advice import as_text
+    from studylib.results import export
+
+    found = advising.advise(model, **options)
+    click.echo("\n".join(export.to_json_lines(found.table())) if as_json else as_text(found))
+
+
+@main.command("import")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--device", metavar="NAME", help="For a log that names none.")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="For a log or a table that states none.")
+@out_option
+def import_files(files: tuple[Path, ...], device: str | None, precision: str | None, out: Path) -> None:
+    """Add results from elsewhere: result files and folders, executed notebooks, tables and logs."""
+    from studylib.results.importing import Defaults, import_paths
+
+    refused = False
+    for outcome in import_paths(files, out, Defaults(device, precision)):
+        refused |= bool(outcome.refusal)
+        if outcome.refusal:
+            tell(f"Error: {outcome.refusal}")
+        else:
+            click.echo(f"{outcome.path}: {outcome.added} added, {outcome.known} already stored.")
+    if refused:
+        raise SystemExit(2)
+
+
+@main.command()
+@click.argument("notebook")
+@click.option("--accelerator", type=click.Choice(["cpu", "gpu", "tpu"]), default="gpu", show_default=True)
+@click.option("--profile", type=click.Choice(list(PROFILES)), default="standard", show_default=True)
+@parameter_option
+@click.option("--user", envvar="KAGGLE_USERNAME", help="Your Kaggle name, for pushing. [default: $KAGGLE_USERNAME]")
+@out_option
+def kaggle(
+    notebook: str, accelerator: str, profile: str, parameters: tuple[tuple[str, str], ...], user: str | None, out: Path
+) -> None:
+    """Write NOTEBOOK as one file that runs on Kaggle, with its kernel-metadata.json."""
+    from studylib.report import kaggle_export
+
+    click.echo(kaggle_export.export(notebook, accelerator, {"profile": profile, **dict(parameters)}, out, user))
+    if not user:
+        tell("Upload the notebook by hand, or export again with --user for `kaggle kernels push`.")
 
 
 def _knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:

@@ -23,6 +23,10 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
@@ -48,6 +52,7 @@ class Trial:
     precision: str = "float32"
     backend: str = "tensorflow"
     xla: bool = False
+    steps_per_execution: int = 1  # of `model.fit`
     device_kind: str = "cpu"
     device_index: int = 0
     n_replicas: int = 1
@@ -123,7 +128,7 @@ class Result:
     origin: str = "measured"
     harness: int = HARNESS_VERSION
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
-    recorded_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
+    recorded_at: str = field(default_factory=now)
 
     def record(self) -> dict[str, Any]:
         return {

@@ -3,7 +3,7 @@ import os
 import pytest
 from helpers import studylib
 
-from studylib.running.bench import Bench
+from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
 
 
@@ -15,7 +15,7 @@ def offline(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bench(tmp_path_factory, offline):
-    with Bench(tmp_path_factory.mktemp("bench")) as shared:
+    with LocalBench(tmp_path_factory.mktemp("bench")) as shared:
         yield shared
 
 

@@ -13,6 +13,7 @@ from studylib.trial import Machine, Result, Trial
 
 ROOT = Path(__file__).parent.parent
 STUDYLIB = [sys.executable, "-m", "studylib"]
+KAGGLE_PYTHON = os.environ.get("STUDYLIB_KAGGLE_PYTHON")
 TINY_FC = {"layers": 2, "nodes": 16, "input_units": 12, "output_units": 4}
 MACHINE = Machine("Test CPU", 2, 8)
 
@@ -21,6 +22,23 @@ def studylib(*arguments, expect=0, **options):
     done = subprocess.run([*STUDYLIB, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == expect, done.stderr
     return done
+
+
+def rehearse(folder, *arguments):
+    """Exports a notebook and runs it as Kaggle would. Returns its working folder, with `executed.ipynb`."""
+    exported = Path(studylib("kaggle", *arguments, "--profile", "smoke", "--out", folder).stdout.strip())
+    (working := folder / "working").mkdir()
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("STUDYLIB", "PYTHON", "VIRTUAL"))
+    }
+    environment |= {"HOME": str(folder), "STUDYLIB_OFFLINE": "1", "PATH": f"{Path(KAGGLE_PYTHON).parent}:/usr/bin:/bin"}
+    options = {"cwd": working, "env": environment, "capture_output": True, "text": True}
+    assert subprocess.run([KAGGLE_PYTHON, "-c", "import studylib"], **options).returncode, "studylib is installed there"
+    done = subprocess.run(
+        [KAGGLE_PYTHON, "-m", "papermill", next(exported.glob("*.ipynb")), "executed.ipynb"], **options
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return working
 
 
 def json_lines(text):

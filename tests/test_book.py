@@ -21,11 +21,16 @@ def pages(out):
 def test_every_experiment_measured_this_machine(smoke_book):
     stored = table.stored(smoke_book / "results")
     assert set(stored.study) == set(studies.EXPERIMENTS)
-    assert not set(stored.status) & {"error", "timeout", "diverged"}, set(stored.reason)
+    # A search may end on a trial that its budget cut short.
+    failed = stored[
+        stored.status.isin(["error", "diverged"]) | ((stored.status == "timeout") & (stored.study != "your_model"))
+    ]
+    assert failed.empty, set(failed.reason)
     for name in studies.EXPERIMENTS:
         text = text_of((smoke_book / "html" / f"{name}.html").read_text())
         assert stored.device_name[0] in text
         assert "published" in text
+        assert "reference run" not in text
 
 
 def test_pages_and_results_hold_no_path_of_this_machine(smoke_book):

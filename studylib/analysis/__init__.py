@@ -4,9 +4,11 @@ from studylib.analysis.amdahl import fit_amdahl, serial_fraction, serial_fractio
 from studylib.analysis.regression import standardised_weights
 from studylib.analysis.repeats import pool
 from studylib.analysis.speedups import ratio, speedup
+from studylib.analysis.step_time import fit_step_time
 
 __all__ = [
     "fit_amdahl",
+    "fit_step_time",
     "pool",
     "ratio",
     "serial_fraction",

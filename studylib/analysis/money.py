@@ -7,6 +7,9 @@ import pandas as pd
 from studylib.analysis.energy import epoch_energy
 from studylib.analysis.repeats import RATE
 
+# Assumptions about owning, for users to replace.
+USD_PER_KWH = 0.15
+OWNED_HOURS = 3 * 365 * 12  # half of every day for three years
 PRICE_KINDS = ("on_demand_hour", "preemptible_hour", "purchase")
 # A CPU without a price of its own is priced by the core, from this rentable machine.
 RENTABLE_CPU, RENTABLE_CORES = "e2-standard-2", 2

@@ -14,7 +14,7 @@ RATE = "examples_per_second"
 SETTINGS = (
     "origin", "source", "series", "device", "n_devices", "n_replicas", "pinned", "model", "workload", "task",
     "precision", "batch_size", "data", "dataset", "content_hash", "backend", "xla", "optimizer", "weights",
-    "software", "libraries", "target_loss", "train_examples", "memory_cap_gb",
+    "software", "libraries", "target_loss", "train_examples", "memory_cap_gb", "steps_per_execution",
 )  # fmt: skip
 
 

@@ -94,6 +94,10 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def is_image(name: str) -> bool:
+    return Path(name).suffix.lower() in _EXTENSIONS and not _is_clutter(name)
+
+
 def _by_class(folder: Path) -> dict[str, list[Path]]:
     if not folder.is_dir():
         raise StudyError(f"{folder} is not a folder. Name one that holds a folder of images for each class.")
@@ -102,7 +106,7 @@ def _by_class(folder: Path) -> dict[str, list[Path]]:
         for parent, folders, names in os.walk(class_folder):
             folders[:] = sorted(name for name in folders if not _is_clutter(name))
             for name in sorted(names):
-                if Path(name).suffix.lower() in _EXTENSIONS and not _is_clutter(name):
+                if is_image(name):
                     found.setdefault(class_folder.name, []).append(Path(parent, name))
     return found
 

@@ -5,6 +5,7 @@ import importlib
 import keras
 
 from studylib.errors import StudyError
+from studylib.models import user_model
 from studylib.models.catalogue import MODELS
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
@@ -17,17 +18,24 @@ def build(trial: Trial) -> Recipe:
     keras.utils.set_random_seed(trial.seed)
     mixed = trial.precision.startswith("mixed")
     keras.mixed_precision.set_global_policy(trial.precision if mixed else "float32")
-    module, function = MODELS[trial.model].builder.split(".")
-    recipe = getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
+    recipe = user_model.load(trial) if "model" in trial.paths else _built_in(trial)
     if trial.weights != "random":
         _load_all_but_the_classifier(recipe.model, trial.paths["weights"])
     if trial.xla:
         _turn_cudnn_off(recipe.model)
-    optimizer = _optimizer(trial)
+    optimizer = _optimizer(trial, recipe.model)
     if trial.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    recipe.model.compile(optimizer, recipe.loss, jit_compile=False, auto_scale_loss=False)
+    if recipe.loss is None:
+        recipe.model.optimizer = optimizer
+    else:
+        recipe.model.compile(optimizer, recipe.loss, jit_compile=False, auto_scale_loss=False)
     return recipe
+
+
+def _built_in(trial: Trial) -> Recipe:
+    module, function = MODELS[trial.model].builder.split(".")
+    return getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
 
 
 def _load_all_but_the_classifier(model: keras.Model, path: str) -> None:
@@ -48,7 +56,10 @@ def _turn_cudnn_off(model: keras.Model) -> None:
             layer.use_cudnn = False
 
 
-def _optimizer(trial: Trial) -> keras.optimizers.Optimizer:
+def _optimizer(trial: Trial, model: keras.Model) -> keras.optimizers.Optimizer:
+    if trial.optimizer == "own":
+        own = getattr(model.optimizer, "inner_optimizer", model.optimizer) or keras.optimizers.Adam()
+        return type(own).from_config(own.get_config())
     rate = trial.learning_rate
     if trial.optimizer == "adam":
         return keras.optimizers.Adam(rate or 0.001)

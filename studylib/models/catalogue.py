@@ -60,6 +60,7 @@ MODELS = {
     "inception_v4": _image_model("Inception-v4", "inception_v4.inception_v4", image=299, smallest=75),
     "inception_v3": _image_model("InceptionV3", "applications.inception_v3", image=299, smallest=75),
 }
+OPTIMIZERS = ("sgd", "adam", "rmsprop")
 # One class would make the loss zero, whatever the weights.
 _SMALLEST = {"output_units": 2, "vocabulary": 2}
 

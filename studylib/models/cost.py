@@ -52,9 +52,14 @@ def step_cost(model: keras.Model, inputs: Any, trace: Trace) -> dict[str, Any]:
         "parameters": model.count_params(),
         "flops_per_step": round(sum(kind["flops"] for kind in tally.kinds.values())),
         "matrix_flops_per_step": round(tally.matrix_flops),
+        "winograd_flops_per_step": round(tally.winograd_flops),
         "bytes_per_step": round(sum(kind["bytes"] for kind in tally.kinds.values())),
         "activation_bytes": tally.activation_bytes,
         "layer_calls": tally.layer_calls,
+        "matrix_layers": len(tally.matrix_layers),
+        "model_kind": tally.model_kind(),
+        "recurrent": bool({"SimpleRNN", "GRU", "LSTM"} & set(tally.matrix_layers)),
+        "input_values": sum(math.prod(array.shape[1:]) for array in keras.tree.flatten(inputs)),
         "cost_by_kind": dict(tally.kinds),
         "uncounted_layers": list(tally.uncounted),
     }
@@ -64,8 +69,10 @@ class _Tally:
     def __init__(self) -> None:
         self.kinds: dict[str, dict[str, float]] = defaultdict(lambda: {"flops": 0, "bytes": 0})
         self.matrix_flops = 0.0
+        self.winograd_flops = 0.0  # of plain 3x3 convolutions at stride 1, which have a faster algorithm
         self.activation_bytes = 0
         self.layer_calls = 0
+        self.matrix_layers: list[str] = []
         self.uncounted: dict[str, None] = {}
         self.constants: list[Any] = []  # tensors that no trainable weight leads to: they need no gradient
         self._weights_seen = False
@@ -74,6 +81,13 @@ class _Tally:
     def add(self, kind: str, flops: float, moved: float) -> None:
         self.kinds[kind]["flops"] += flops
         self.kinds[kind]["bytes"] += moved
+
+    def model_kind(self) -> str:
+        """Which evidence can speak for this model: that on FC networks, that on CNNs, or neither."""
+        if set(self.matrix_layers) == {"Dense"} and not self.uncounted:
+            return "fc"
+        convolutions = self.kinds["convolution"]["flops"] if "convolution" in self.kinds else 0
+        return "cnn" if convolutions > 0.8 * self.matrix_flops else "other"
 
     def observe(self, call: Callable[..., Any], operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._inside_counted:
@@ -103,6 +117,11 @@ class _Tally:
         products = flops.matrix * (1 + trained + from_weights) + flops.recurrent * (1 + 2 * (trained or from_weights))
         self.matrix_flops += products
         self.layer_calls += 1
+        if products:
+            name = layer_costs.keras_class(operation) or ""
+            if name == "Conv" and (operation.kernel_size, operation.strides) == ((3, 3), (1, 1)):
+                self.winograd_flops += products
+            self.matrix_layers.append(name if name != "Dense" or len(outputs[0].shape) == 2 else "Dense over positions")
         if not (products or flops.elementwise):
             return
         # Each pass, forward and one a gradient, touches the input, the output and the weights once.

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from studylib import paths
 from studylib.analysis import archives as analysis
 from studylib.analysis.archives import KNOBS, TPU, V100
+from studylib.analysis.step_time import coefficients
 from studylib.report import blocks, maps, plots
 from studylib.report.blocks import Block
 from studylib.report.style import colour, drawing
@@ -52,7 +53,11 @@ def picture(name: str, caption: str, alt: str) -> Block:
 
 
 def tables() -> dict[str, pd.DataFrame]:
-    return analysis.summarise(archives.runs(), archives.profiles(), archives.op_profiles())
+    runs = archives.runs()
+    keys = ["source", "device", "device_name", "precision"]
+    fitted = [{**dict(zip(keys, names, strict=True)), **coefficients(part)} for names, part in runs.groupby(keys)]
+    step_time = pd.DataFrame(fitted).replace({"precision": {"": "not stated"}})
+    return analysis.summarise(runs, archives.profiles(), archives.op_profiles()) | {"step_time": step_time}
 
 
 def drawings() -> dict[str, Drawing]:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from studylib.report.style import drawing
 from studylib.results import export, published
+from studylib.results.importing import NOTEBOOK_MIME
 
 LONGEST_OPEN_TABLE = 12
 WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
@@ -36,6 +37,16 @@ class Block:
         return f'<div class="study tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
 
+@dataclass(frozen=True, repr=False)
+class Carrier(Block):
+    """A block that also carries records, so that the executed notebook can be imported."""
+
+    records: tuple[str, ...] = ()
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        return {NOTEBOOK_MIME: {"records": list(self.records)}}
+
+
 def say(*sentences: str) -> Block:
     text = " ".join(filter(None, sentences))
     return Block(f"<p>{escape(text)}</p>" if text else "")
@@ -51,6 +62,10 @@ def not_run(why: str) -> Block:
 
 def answer(block: Block) -> Block:
     return Block(f'<div class="study-answer">{block.html}</div>')
+
+
+def code(text: str) -> Block:
+    return Block(f'<div class="highlight"><pre>{escape(text)}</pre></div>' if text else "")
 
 
 def link(text: str, address: str) -> Block:

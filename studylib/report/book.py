@@ -60,6 +60,8 @@ def _as_page(executed: Path, page: Path) -> None:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("data", {}).get("text/html")]
+            for output in cell.outputs:
+                output.data = {"text/html": output.data["text/html"]}
             cell.metadata = {"tags": ["hide-input" if cell.outputs else "remove-cell"]}
     nbformat.write(notebook, page)
 

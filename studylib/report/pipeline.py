@@ -5,7 +5,6 @@ import io
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from studylib import host, paths, studies
@@ -15,25 +14,32 @@ from studylib.report.book import build_book
 from studylib.results import archives
 from studylib.results.store import Store
 from studylib.running.bench import Bench
+from studylib.running.benches import open_benches, side_by_side
 from studylib.studies import parameters
 from studylib.studies.parameters import Options
-from studylib.studies.protocol import estimate, target_for
+from studylib.studies.protocol import carry_out, estimate, target_for
 
 
-def run_and_build(out: Path, to_train: Sequence[str] | None, given: Mapping[str, object]) -> Path:
+def run_and_build(
+    out: Path, to_train: Sequence[str] | None, given: Mapping[str, object], cluster: Path | None = None
+) -> Path:
     """Trains the named notebooks (None: all), draws the rest from the store, and returns the book's first page."""
     names = studies.EXPERIMENTS if to_train is None else [Path(name).stem for name in to_train]
     options = _options({**given, "out": out.resolve()}, [one_of("notebook", n, studies.NOTEBOOKS) for n in names])
     Store(out / "results").check_writable()
     training = [name for name in studies.EXPERIMENTS if options[name]["train"]]
-    _check_plans({name: options[name] for name in training}, out)
-
-    if "paradnn" in training and not archives.available():
-        fetch_all(["archives"])
-
-    for name in training:
-        _execute_together({name: options[name]}, out)
-    _execute_together({name: chosen for name, chosen in options.items() if name not in training}, out)
+    if training:
+        with open_benches(out, options[training[0]]["force"], cluster) as benches:
+            for bench in benches:
+                _check_plans({name: options[name] for name in training}, bench)
+            if "paradnn" in training and not archives.available():
+                fetch_all(["archives"])
+            if cluster:
+                side_by_side(lambda bench: _train_through_slurm(training, options, bench), benches)
+                options, training = {name: chosen | {"train": False} for name, chosen in options.items()}, []
+    # Papermill runs in a thread even alone: on the main one it would take Ctrl-C for itself.
+    for batch in (*([name] for name in training), [name for name in options if name not in training]):
+        side_by_side(lambda name: _execute(name, options[name], out), batch, min(4, host.usable_cores()))
     return build_book(out)
 
 
@@ -57,27 +63,20 @@ def _options(given: Mapping[str, object], to_train: Sequence[str]) -> dict[str, 
     return options
 
 
-def _check_plans(options: Mapping[str, Options], out: Path) -> None:
+def _check_plans(options: Mapping[str, Options], bench: Bench) -> None:
     """Plans every notebook, so that a mistake in the last is refused before the first trains."""
-    if not options:
-        return
-    with Bench(out) as bench:
-        for name, chosen in options.items():
-            plan = studies.protocol(name).plan
-            assert plan
-            with contextlib.redirect_stderr(io.StringIO()):  # the notebook will say the same
-                trials = plan(target_for(name, bench, chosen), chosen)
-            if chosen["profile"] == "full":
-                tell(estimate(name, trials))
+    for name, chosen in options.items():
+        plan = studies.protocol(name).plan
+        assert plan
+        with contextlib.redirect_stderr(io.StringIO()):  # the notebook will say the same
+            trials = plan(target_for(name, bench, chosen), chosen)
+        if chosen["profile"] == "full":
+            tell(estimate(name, trials))
 
 
-def _execute_together(options: Mapping[str, Options], out: Path) -> None:
-    """Papermill runs in threads even alone: on the main thread it would take Ctrl-C for itself."""
-    executor = ThreadPoolExecutor(min(4, host.usable_cores()))
-    try:
-        list(executor.map(lambda name: _execute(name, options[name], out), options))
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)
+def _train_through_slurm(names: Sequence[str], options: Mapping[str, Options], bench: Bench) -> None:
+    for name in names:
+        carry_out(name, studies.protocol(name), options[name], bench)
 
 
 def _execute(name: str, options: Options, out: Path) -> None:

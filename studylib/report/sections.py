@@ -1,5 +1,8 @@
 """Sections that several chapters share."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -12,8 +15,8 @@ from studylib.models.catalogue import MODELS, workload
 from studylib.report import blocks, plots, words
 from studylib.report.blocks import Block, not_run, note, say
 from studylib.report.study import BRIDGE_MODEL, Study
-from studylib.results import table
 from studylib.results.export import readable
+from studylib.results.store import Store
 
 BRIDGE = workload(BRIDGE_MODEL, MODELS[BRIDGE_MODEL].defaults)
 RATE_AXIS = "Examples a second"
@@ -36,11 +39,11 @@ def differences(pairs: pd.DataFrame) -> str:
 
 def weights_table(weights: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
     """A row a fit and a column a knob, from `standardised_weights` with a `target` added."""
-    cells = [f"{w.weight:.2f} ({w.low:.2f} to {w.high:.2f})" for w in weights.itertuples()]
+    cells = [f"{w.weight:.2f} ±{w.high - w.weight:.2f}" for w in weights.itertuples()]
     wide = weights.assign(cell=cells).pivot_table("cell", "target", "knob", aggfunc="first", sort=False)
     fits = weights.drop_duplicates("target").join(wide, on="target")
     columns = {"target": "Fit", **{knob: knob.replace("_", " ") for knob in wide}, "r_squared": "R²", "runs": "Runs"}
-    return blocks.table(fits, columns, f"{caption} Brackets hold 95% intervals.", data)
+    return blocks.table(fits, columns, f"{caption} Each weight has its 95% interval.", data)
 
 
 def speedup_dots(pairs: pd.DataFrame, parts: tuple[str, ...], axis: str, caption: str) -> Block:
@@ -142,7 +145,12 @@ def all_trials(study: Study) -> Block:
         f"{failed} ended without a measurement." if failed else "",
         f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
     )
-    return summary + blocks.table(words.labelled(table.tidy(rows)), columns, "The chapter's trials.", folded=True)
+    listing = summary + blocks.table(words.labelled(rows), columns, "The chapter's trials.", folded=True)
+    shown = set(rows.id)
+    records = Store(Path(study.options["out"]) / "results").read(
+        lambda record: record["id"] in shown and json.dumps(record)
+    )
+    return blocks.Carrier(listing.html, tuple(record for record in records if record))
 
 
 def protocol_steps(*steps: tuple[str, pd.DataFrame, str]) -> Block:

@@ -10,6 +10,7 @@ import pandas as pd
 from studylib import paths, studies
 from studylib.report.blocks import Block, note
 from studylib.results import prices, published, table
+from studylib.running.bench import LocalBench
 from studylib.studies import parameters
 from studylib.studies.protocol import carry_out
 
@@ -21,7 +22,11 @@ def open_study(name: str, namespace: Mapping[str, object]) -> "Study":
     """Checks the notebook's parameters, measures what is not stored (if `train`), and reads the store."""
     protocol = studies.protocol(name)
     options = parameters.parse(protocol.parameters, parameters.in_namespace(namespace))
-    problems = carry_out(name, protocol, options) if options["train"] else ()
+    problems: tuple[str, ...] = ()
+    if options["train"] and protocol.plan:
+        with LocalBench(Path(options["out"]), options["force"]) as bench:
+            carry_out(name, protocol, options, bench)
+            problems = tuple(bench.problems)
     stored, reference = (
         table.for_report(table.stored(folder), options["profile"])
         for folder in (Path(options["out"]) / "results", paths.REFERENCE)

@@ -25,7 +25,7 @@ def load(own: str | Path | None = None) -> pd.DataFrame:
 def read(path: Path) -> pd.DataFrame:
     """Either `device, kind, usd`, or a row a device with a column for each kind."""
     prices: dict[tuple[str, str], float] = {}
-    for line in spreadsheet.read_lines(path, _HEADINGS, ["device"], ["usd", *_KINDS]):
+    for line in spreadsheet.read_table(path, _HEADINGS, ["device"], ["usd", *_KINDS]):
         device, _ = devices.identify(line.text("device", required=True))
         given = {kind: line.value(kind, zero=True) for kind in _KINDS}
         if "usd" in line.cells or "kind" in line.cells:

@@ -9,6 +9,11 @@ _PATH = re.compile(r"""(?<![\w:/])(?:[A-Za-z]:\\|~?/)[^\s'"`:,;()<>]*[/\\][^\s'"
 _QUOTED_PATH = re.compile(r"""(['"])(?:[A-Za-z]:\\|~?/)[^'"]*\1""")
 
 
+def without_paths(name: str) -> str:
+    """For a name in an imported file: a path is cut to its last part."""
+    return _PATH.sub(lambda path: re.split(r"[/\\]", path[0])[-1], name)
+
+
 def scrub(text: str) -> str:
     text = _PATH.sub("<path>", _QUOTED_PATH.sub("<path>", text))
     names = {socket.gethostname(): "<host>"}

@@ -15,20 +15,25 @@ _SETTINGS = (
     "optimizer", "learning_rate", "weights", "data", "dataset", "memory_cap_gb", "profile", "repeat", "seed",
     "study",
 )  # fmt: skip
-_COPIED = (
+_COPIED = {
     "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
-    "build_s", "compile_s", "first_call_s", "peak_host_bytes",
-)  # fmt: skip
+    "build_s", "compile_s", "first_call_s", "peak_host_bytes", "model_kind", "matrix_layers", "input_values",
+    "recurrent",
+    "winograd_flops_per_step",
+}  # fmt: skip
 _BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def to_row(record: Record) -> Row:
+    if "row" in record:  # from a table or a log
+        return {**record["row"], "origin": record["origin"], "id": record["id"], "recorded_at": record["recorded_at"]}
     trial, machine, measurement = record["trial"], record["machine"], record["measurement"]
     n_devices = trial["n_replicas"] if trial["device_kind"] == "gpu" else 1
     device, device_name = devices.identify(record["device_name"])
     backend, software = trial["backend"], record["software"]
     libraries = measurement.get("libraries")
     row = {name: trial[name] for name in _SETTINGS}
+    row["steps_per_execution"] = trial.get("steps_per_execution", 1)
     row.update(trial["knobs"])
     row.update(
         origin=record["origin"],
@@ -51,8 +56,7 @@ def to_row(record: Record) -> Row:
         trial_id=record["trial_id"],
         id=record["id"],
     )
-    for name in _COPIED:
-        row[name] = measurement.get(name)
+    row.update({name: measurement[name] for name in _COPIED & measurement.keys()})
     if uncounted := measurement.get("uncounted_layers"):
         row["uncounted_layers"] = ", ".join(uncounted)
     if "flops_per_s" in measurement:

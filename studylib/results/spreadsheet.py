@@ -22,25 +22,30 @@ _NUMBER = {
 }
 
 
-def read_bytes(path: Path, largest: int) -> bytes:
+class NotRecognised(StudyError):
+    """The file is of no kind that is read here, as opposed to a faulty one of a known kind."""
+
+
+def read_bytes(path: Path, largest: int, first: int = -1) -> bytes:
     try:
         if not path.is_file():
             raise StudyError(f"{path} is not a file. Check its name.")
         if (size := path.stat().st_size) > largest:
             raise StudyError(f"{path} has {size / 1e6:.0f} MB, over the limit of {largest / 1e6:.0f} MB. Split it.")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(first)
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode(raw: bytes) -> str:
+def decode(raw: bytes, whole: bool = True) -> str:
     start = raw[:400]
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16", errors="replace")
     if start.count(0) > len(start) / 4:
         return raw.decode("utf-16-be" if start[0] == 0 else "utf-16-le", errors="replace")
     try:
-        return raw.decode("utf-8-sig")
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(raw, final=whole)  # a part may end mid-character
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")
 
@@ -63,7 +68,7 @@ class Line:
         return StudyError(f"{self.path}, line {self.number}: {cause}")
 
     def text(self, column: str, required: bool = False) -> str:
-        value = self.cells.get(column, "")
+        value = re.sub(r"^'(?=[=+@-])", "", self.cells.get(column, ""))  # as spreadsheets escape text
         if value.lower() not in _UNKNOWN:
             return value
         if required:
@@ -98,7 +103,7 @@ def _readings(written: str) -> dict[str, float]:
     return {mark: value for mark, value in readings.items() if math.isfinite(value)}
 
 
-def read_lines(
+def read_table(
     path: Path, headings: Mapping[str, Collection[str]], required: Collection[str], numeric: Collection[str]
 ) -> list[Line]:
     """The rows under the header. `headings` gives each column's other names; other columns are ignored."""
@@ -143,7 +148,7 @@ def _find_header(
                 return separator, reader.line_num, header
             if 0 < len(missing) < len(closest[1]):
                 closest = reader.line_num, missing
-    raise StudyError(
+    raise (NotRecognised if len(closest[1]) == len(required) else StudyError)(
         f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. "
         f"The table needs the columns {', '.join(required)}, and may have "
         f"{', '.join(dict.fromkeys(c for c in columns.values() if c not in required))}."

@@ -5,12 +5,17 @@ import os
 import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 from studylib.errors import StudyError, tell
+
+try:
+    from orjson import loads
+except ImportError:  # on Kaggle
+    from json import loads  # type: ignore[assignment]
 
 FORMAT = 1
 
@@ -57,7 +62,7 @@ class Store:
         """Each record once, however many files hold a copy. A line that cannot be read costs only itself."""
         seen = set()
         for path in sorted(self.folder.rglob("*.jsonl")):
-            for record_id, parsed in read_file(path, parse):
+            for record_id, parsed in read_lines(path, _lines(path), parse):
                 if record_id not in seen:
                     seen.add(record_id)
                     yield parsed
@@ -69,22 +74,27 @@ class Store:
         )
 
 
-def read_file(path: Path, parse: Callable[[Record], T]) -> Iterator[tuple[str, T]]:
-    damaged: list[int] = []
-    newer: Counter[int] = Counter()
+def _lines(path: Path) -> Iterator[bytes]:
     try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                try:
-                    record = json.loads(line)
-                    if record["format"] > FORMAT:
-                        newer[record["format"]] += 1
-                    else:
-                        yield str(record["id"]), parse(record)
-                except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-                    damaged += [number] if line.strip() else []
+        with path.open("rb") as file:
+            yield from file
     except OSError as error:
         tell(f"Skipped {path}: {error.strerror}.")
+
+
+def read_lines(path: Path, lines: Iterable[bytes | str], parse: Callable[[Record], T]) -> Iterator[tuple[str, T]]:
+    """Each record's id, and what `parse` makes of it. Lines that cannot be read are reported at the end."""
+    damaged: list[int] = []
+    newer: Counter[int] = Counter()
+    for number, line in enumerate(lines, start=1):
+        try:
+            record = loads(line)
+            if record["format"] > FORMAT:
+                newer[record["format"]] += 1
+            else:
+                yield str(record["id"]), parse(record)
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+            damaged += [number] if line.strip() else []
     if damaged:
         lines_named = ", ".join(map(str, damaged[:5])) + (" and more" if len(damaged) > 5 else "")
         tell(f"{path}: skipped damaged line {lines_named}. The rest was read; a rerun measures what is missing.")

@@ -1,5 +1,6 @@
 """One tidy table of results, whatever their origin."""
 
+import gc
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,20 +12,21 @@ from studylib.results.store import Store
 TEXT = (
     "origin", "status", "device", "device_name", "device_kind", "model", "workload", "task", "precision", "data",
     "dataset", "backend", "optimizer", "weights", "software", "libraries", "source", "series", "profile", "reason",
-    "study", "content_hash", "recorded_at", "trial_id", "id", "block", "cell", "uncounted_layers",
+    "study", "content_hash", "recorded_at", "trial_id", "id", "block", "cell", "uncounted_layers", "model_kind",
     "energy_method", "power_missing",
 )  # fmt: skip
 COUNTS = (
     "n_devices", "n_replicas", "cpu_cores", "batch_size", "global_batch_size", "parameters", "repeat", "seed",
     "layers", "nodes", "input_units", "output_units", "image", "train_examples", "peak_host_bytes",
-    "blocks", "filters", "embedding", "length", "vocabulary",
+    "steps_per_execution", "matrix_layers",
+    "winograd_flops_per_step", "input_values", "blocks", "filters", "embedding", "length", "vocabulary",
     "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
 )  # fmt: skip
 NUMBERS = (
     "examples_per_second", "low", "high", "power_w", "learning_rate", "memory_cap_gb", "build_s", "compile_s",
     "target_loss", "best_loss", "training_s", "epochs_to_target", "seconds_to_target", "evaluation_s_to_target",
-    "peak_flops_per_s", "peak_bytes_per_s", "first_call_s", "temperature_c", "joules_per_example",
-    "validation_loss", "accuracy", "macro_precision", "macro_recall", "macro_f1",
+    "peak_flops_per_s", "peak_bytes_per_s", "first_call_s", "temperature_c", "joules_per_example", "validation_loss",
+    "accuracy", "macro_precision", "macro_recall", "macro_f1",
 )  # fmt: skip
 FLAGS = ("pinned", "emulated", "unstable")
 LISTS = ("curve", "ops", "power_trace")
@@ -59,7 +61,11 @@ def join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def stored(folder: Path) -> pd.DataFrame:
-    return tidy(Store(folder).read(to_row))
+    gc.disable()  # rows hold no cycles, and scanning them again and again would double the time
+    try:
+        return tidy(Store(folder).read(to_row))
+    finally:
+        gc.enable()
 
 
 def for_report(table: pd.DataFrame, profile: str) -> pd.DataFrame:
@@ -69,7 +75,7 @@ def for_report(table: pd.DataFrame, profile: str) -> pd.DataFrame:
     table = table.sort_values("recorded_at", kind="stable")
     doubtful = table.status.isin(["error", "timeout"]) | table.unstable
     retried = table.duplicated("trial_id", keep="last") | table.trial_id.isin(table.trial_id[~doubtful])
-    return table[~(doubtful & retried)]
+    return table[~(doubtful & retried & (table.trial_id != ""))]
 
 
 def curves(table: pd.DataFrame) -> pd.DataFrame:

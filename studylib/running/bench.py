@@ -1,8 +1,11 @@
-"""Running trials on this machine: each in its own worker, stored as it ends, skipped when stored."""
+"""Running trials: each in its own worker, stored as it ends, and skipped when already stored."""
 
+import contextlib
+import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -15,49 +18,102 @@ from studylib.results.privacy import scrub
 from studylib.results.rows import Row, is_settled, to_row
 from studylib.results.store import Store
 from studylib.running import hardware
+from studylib.running.hardware import Hardware
 from studylib.running.workers import Workers
-from studylib.trial import Device, Result, Trial, trial_id
+from studylib.trial import BACKENDS, Device, Result, Trial, now, trial_id
+
+OUT_OF_TIME = "The time limit ended the run before every trial was measured. The same command resumes it."
 
 
-class Bench:
-    def __init__(self, out: Path, force: bool = False) -> None:
+class Bench(ABC):
+    """One machine, and what the store already holds from it."""
+
+    def __init__(self, out: Path, found: Hardware, software: dict[str, dict[str, str]], since: str) -> None:
+        """Results recorded before `since` are measured again."""
+        self.hardware, self.since = found, since
+        self.problems = list(found.problems)
+        self._software, self._deadline = software, math.inf
         self._store = Store(out / "results")
-        self._store.check_writable()
-        self.workers = Workers()
-        self.hardware = hardware.detect(self.workers)
-        self._software = {backend: hardware.software(backend) for backend in hardware.installed_backends()}
-        rows = () if force else self._store.read(to_row)
-        self._settled = {row["trial_id"]: row for row in rows if is_settled(row)}
-        for problem in self.hardware.problems:
+        self._settled: dict[str, Row] = {}
+        for row in self._store.read(to_row):
+            self._remember(row)
+        for problem in found.problems:
             tell(problem)
 
-    def run(self, trials: Sequence[Trial]) -> list[Row]:
+    @abstractmethod
+    def stream(self, trials: Sequence[Trial]) -> Iterator[Row]:
         """A row for each trial, in order."""
+
+    @abstractmethod
+    def adaptively(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Calls `work(bench, *arguments)` beside the devices, for trials that depend on each other."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stops whatever still runs."""
+
+    def run(self, trials: Sequence[Trial]) -> list[Row]:
         return list(self.stream(trials))
 
+    @contextlib.contextmanager
+    def limited_to(self, seconds: float | None) -> Iterator[None]:
+        outer = self._deadline
+        self._deadline = min(outer, time.monotonic() + (seconds or math.inf))
+        try:
+            yield
+        finally:
+            self._deadline = outer
+
+    def _stored(self, trial: Trial) -> Row | None:
+        return self._settled.get(trial_id(trial, self.hardware.machine, self._software[trial.backend]))
+
+    def _remember(self, row: Row) -> None:
+        if "trial_id" in row and is_settled(row) and row["recorded_at"] >= self.since:
+            self._settled[row["trial_id"]] = row
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class LocalBench(Bench):
+    def __init__(self, out: Path, force: bool = False, since: str = "") -> None:
+        Store(out / "results").check_writable()
+        self._workers = Workers()
+        software = {backend: hardware.software(backend) for backend in BACKENDS}
+        super().__init__(out, hardware.detect(self._workers), software, now() if force else since)
+
     def stream(self, trials: Sequence[Trial]) -> Iterator[Row]:
-        if stored := sum(self._id(trial) in self._settled for trial in trials):
+        if len(trials) > 1 and (stored := sum(self._stored(trial) is not None for trial in trials)):
             tell(f"{stored} of {len(trials)} trials are already stored.")
         for number, trial in enumerate(_progress_bar(trials), start=1):
-            row = self._settled.get(self._id(trial))
-            if row is None:
-                start = time.monotonic()
+            row, start = self._stored(trial), time.monotonic()
+            if row is None and start >= self._deadline:
+                row = {"status": "timeout", "reason": OUT_OF_TIME}
+                self.problems += [OUT_OF_TIME] * (OUT_OF_TIME not in self.problems)
+            elif row is None:
                 row = to_row(self._store.append(self._measure(trial).record()))
-                if is_settled(row):
-                    self._settled[row["trial_id"]] = row
-                _report(f"[{number}/{len(trials)}] {_describe(trial, row)} ({time.monotonic() - start:.1f} s)")
+                self._remember(row)
+                count = f"[{number}/{len(trials)}] " * (len(trials) > 1)
+                _report(f"{count}{describe(trial, row)} ({time.monotonic() - start:.1f} s)")
             yield row
 
-    def _id(self, trial: Trial) -> str:
-        return trial_id(trial, self.hardware.machine, self._software[trial.backend])
+    def adaptively(self, work: Callable[..., None], *arguments: Any) -> None:
+        work(self, *arguments)
+
+    def close(self) -> None:
+        self._workers.close()
 
     def _measure(self, trial: Trial) -> Result:
         device = next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
-        reply = _refusal(trial, device) or self.workers.do(
+        timeout_s = trial.timeout_s or profiles.PROFILES[trial.profile].timeout_s
+        reply = _refusal(trial, device) or self._workers.do(
             trial.backend,
             "trial",
             asdict(trial),
-            trial.timeout_s or profiles.PROFILES[trial.profile].timeout_s,
+            min(timeout_s, self._deadline - time.monotonic()),
             trial.memory_cap_gb * 1e9 if trial.memory_cap_gb and device.kind == "cpu" else None,
         )
         return Result(
@@ -70,12 +126,6 @@ class Bench:
             emulated=trial.precision not in device.native_precisions and trial.precision != "tf32",
             measurement={**reply.get("value", {}), "peak_host_bytes": reply.get("peak_host_bytes")},
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.workers.close()
 
 
 def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
@@ -92,7 +142,7 @@ def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
     return None
 
 
-def _describe(trial: Trial, row: Row) -> str:
+def describe(trial: Trial, row: Row) -> str:
     rate = row.get("examples_per_second")
     outcome = row["status"] if rate is None else f"{rate:,.1f} examples/s"
     task = "" if trial.task == "throughput" else f"{trial.task}: "

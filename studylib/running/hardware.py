@@ -76,7 +76,11 @@ def detect(workers: Workers, always_ask: bool = False) -> Hardware:
     """Asking a backend costs its import, so by default it is asked only on a sign of an accelerator."""
     backends = installed_backends()
     present = _kinds_present()
-    replies = {b: workers.do(b, "accelerators", {}) for b in backends} if present or always_ask else {}
+    replies = (
+        {b: workers.do(b, "accelerators", {}) for b in backends}
+        if present or always_ask or importlib.util.find_spec("libtpu")
+        else {}
+    )
     return assemble(backends, present, replies)
 
 

@@ -97,7 +97,7 @@ def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
         if ended:
             return os.waitstatus_to_exitcode(status), peak
         if time.monotonic() > deadline:
-            return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:g} s."}, peak
+            return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:.0f} s."}, peak
 
 
 def _kill(pid: int) -> None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from studylib.errors import StudyError, one_of, whole_number
-from studylib.models import catalogue
+from studylib.models import catalogue, user_files
 from studylib.profiles import PROFILES
-from studylib.trial import PRECISIONS, Device, Trial
+from studylib.trial import PRECISIONS, Device, Knobs, Trial
 
 T = TypeVar("T")
+# FLOP/s of a card, a board or one CPU core. Only for budgeting time: no result is computed from these.
+NOMINAL_FLOPS = {"cpu": 2.5e10, "gpu": 8e12, "tpu": 4e13}
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,42 @@ class Target:
 
     def trial(self, model: str, knobs: Mapping[str, object] | None = None, **settings: Any) -> Trial:
         resolved = catalogue.resolve_knobs(model, knobs or {})
+        return self._trial(model, resolved, {"optimizer": catalogue.MODELS[model].optimizer} | settings)
+
+    def any_model(
+        self,
+        model: str,
+        knobs: Mapping[str, object] | None = None,
+        custom_objects: str | None = None,
+        input_shape: Sequence[str] = (),
+        loss: str | None = None,
+        optimizer: str | None = None,
+        **settings: Any,
+    ) -> Trial:
+        """A built-in model's name, a `.keras` file or `file.py:function`."""
+        if optimizer:
+            settings["optimizer"] = one_of("optimizer", optimizer, catalogue.OPTIMIZERS)
+        if not user_files.is_own(model):
+            if custom_objects or input_shape or loss:
+                raise StudyError(f"{model} is built in, and takes no custom objects, input shape or loss. Drop them.")
+            return self.trial(model, knobs, **settings)
+        if knobs:
+            raise StudyError(f"{model} has no knobs. Drop --set, or write a function for each variant.")
+        name, described, files = user_files.describe(model, custom_objects, input_shape, loss)
+        return self._trial(name, described, {"optimizer": "own", **files, **settings})
+
+    def _trial(self, model: str, knobs: Knobs, settings: dict[str, Any]) -> Trial:
         backend = settings.get("backend", self.backend)
         defaults: dict[str, Any] = {
             "backend": backend,
             "xla": catalogue.default_xla(model, backend, self.device.kind),
-            "optimizer": catalogue.MODELS[model].optimizer,
             "n_replicas": self.whole_device,
             "device_kind": self.device.kind,
             "device_index": self.device.index,
             "profile": self.profile,
             "study": self.study,
         }
-        return self.checked(Trial(model, resolved, **(defaults | settings)))
+        return self.checked(Trial(model, knobs, **(defaults | settings)))
 
     def scaling_series(self, trial: Trial, batch_per_replica: int, counts: Iterable[int]) -> list[Trial]:
         """`trial` at each number of replicas, with the batch growing to match."""
@@ -95,6 +121,10 @@ class Target:
         if trial.backend == "jax" and not trial.xla:
             raise StudyError("JAX always compiles with XLA. Drop --no-xla, or use --backend tensorflow.")
         return trial
+
+
+def peak_trial(target: Target, precision: str) -> Trial:
+    return replace(target.trial("fc", task="peak", precision=precision), model="roofline", knobs={})
 
 
 def combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
@@ -129,5 +159,5 @@ def cross_product(
         "n_replicas": counts,
     }
     return [
-        target.trial(model, point, **how, **settings) for point in combinations(knobs) for how in combinations(axes)
+        target.any_model(model, point, **how, **settings) for point in combinations(knobs) for how in combinations(axes)
     ]

@@ -41,23 +41,24 @@ def _trial(payload: dict[str, Any]) -> dict[str, Any]:
     trial = Trial.from_settings(payload)
     _confine(trial)
     backend = backend_module(trial.backend)
-    task = importlib.import_module(f"studylib.timing.{trial.task}")
-    if trial.task == "peak":
-        measurement = task.measure(trial)
-    else:
-        start = time.perf_counter()
-        stepper = backend.BackendStepper(trial, lambda: build(trial))
-        measurement = {"build_s": time.perf_counter() - start}
-        if trial.task in ("latency", "capacity"):
-            measurement["parameters"] = stepper.recipe.model.count_params()
-        else:
-            measurement |= step_cost(
-                stepper.recipe.model, stepper.recipe.shapes(trial.global_batch_size), backend.trace
-            )
-        measurement |= task.measure(trial, stepper)
+    measurement = _task(trial).measure(trial) if trial.task in ("peak", "fit") else _with_stepper(trial, backend)
     if trial.device_kind != "cpu":
         measurement["libraries"] = backend.library_versions()
     return measurement
+
+
+def _task(trial: Trial) -> Any:
+    return importlib.import_module(f"studylib.timing.{trial.task}")
+
+
+def _with_stepper(trial: Trial, backend: Any) -> dict[str, Any]:
+    start = time.perf_counter()
+    stepper = backend.BackendStepper(trial, lambda: build(trial))
+    recipe = stepper.recipe
+    measurement = {"build_s": time.perf_counter() - start, "parameters": recipe.model.count_params()}
+    if trial.task not in ("latency", "capacity"):
+        measurement |= step_cost(recipe.model, recipe.shapes(trial.global_batch_size), backend.trace)
+    return measurement if trial.task == "cost" else measurement | _task(trial).measure(trial, stepper)
 
 
 def _confine(trial: Trial) -> None:

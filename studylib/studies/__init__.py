@@ -5,7 +5,7 @@ import importlib
 from studylib.errors import one_of
 from studylib.studies.protocol import Protocol
 
-EXPERIMENTS = ("tpu_vs_v100", "cpu_gpu_tpu", "p100_vs_1080ti", "mixed_precision", "paradnn")
+EXPERIMENTS = ("tpu_vs_v100", "cpu_gpu_tpu", "p100_vs_1080ti", "mixed_precision", "paradnn", "your_model")
 SUMMARIES = ("claims", "findings")  # these only read results, so they come last
 NOTEBOOKS = (*EXPERIMENTS, *SUMMARIES)
 

@@ -9,7 +9,7 @@ from studylib.datasets import fashion_mnist, images
 from studylib.errors import positive_number, whole_number
 from studylib.models import sizes
 from studylib.running.sampling import Point, covering_sample
-from studylib.running.sweep import Target, combinations, distinct, repeated
+from studylib.running.sweep import NOMINAL_FLOPS, Target, combinations, distinct, peak_trial, repeated
 from studylib.studies.parameters import Options, choice, each
 from studylib.studies.protocol import Protocol
 from studylib.trial import Trial
@@ -64,10 +64,8 @@ _TINY: dict[str, dict[str, Any]] = {
     "cnn": {"image": 16, "filters": 4, "batch_size": 8},
     "rnn": {"embedding": 8, "length": 4, "batch_size": 8},
 }
-# Only for budgeting time: no result is computed from these.
-_NOMINAL_FLOPS = {"cpu": 2.5e10, "gpu": 8e12, "tpu": 4e13}
 _STEPS_A_TRIAL = 5
-_STANDARD_BUDGET_S = {"fc": 120, "cnn": 70, "rnn": 60}
+_STANDARD_BUDGET_S = {"fc": 120, "cnn": 50, "rnn": 50}
 
 
 def plan(target: Target, options: Options) -> list[Trial]:
@@ -91,14 +89,14 @@ def _precision(target: Target) -> str:
 def _roofline(target: Target) -> list[Trial]:
     half = () if target.profile == "smoke" else ("mixed_float16", "mixed_bfloat16")
     precisions = dict.fromkeys((*target.device.native_precisions, *(half if target.is_cpu else ())))
-    return [replace(target.trial("fc", task="peak", precision=p), model="roofline", knobs={}) for p in precisions]
+    return [peak_trial(target, precision) for precision in precisions]
 
 
 def _seconds(target: Target, family: str, point: Point) -> float:
     """A guess at a trial's length."""
     if sizes.cannot_fit(family, point, target.device.memory_gb):
         return math.inf
-    rate = _NOMINAL_FLOPS[target.device.kind] * (target.device.max_replicas if target.is_cpu else 1)
+    rate = NOMINAL_FLOPS[target.device.kind] * (target.device.max_replicas if target.is_cpu else 1)
     depth = {"fc": point.get("layers", 0) / 10, "cnn": 3.0 * point.get("blocks", 0), "rnn": point.get("layers", 0) / 2}
     rate /= 2 if family == "cnn" else 1
     timed = _STEPS_A_TRIAL * sizes.rough_flops(family, point, point["batch_size"]) / rate
@@ -172,7 +170,7 @@ def _comparisons(target: Target, families: list[str]) -> list[Trial]:
             trials.append(replace(trial, xla=not trial.xla))
         others = set(target.device.backends) - {trial.backend}
         trials += [replace(trial, backend=backend, xla=True) for backend in others if not smoke]
-    return [*profiled[: 1 if smoke else None], *repeated(distinct(trials), 1 if brief else 2)]
+    return [*profiled[: 1 if smoke else None], *repeated(distinct(trials), 2 if target.real_sizes and not brief else 1)]
 
 
 PROTOCOL = Protocol(

@@ -1,10 +1,11 @@
 """Reading notebook parameters. Papermill passes lists and `false` as text, and only warns of a wrong name."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from studylib.errors import StudyError, listed, one_of, whole_number
+from studylib.errors import StudyError, listed, one_of, positive_number, whole_number
 from studylib.profiles import PROFILES
 from studylib.results import prices
 from studylib.trial import BACKENDS
@@ -29,6 +30,14 @@ def price_table(_: str, value: object) -> str:
     return str(value)
 
 
+def duration(name: str, value: object) -> float:
+    """In hours. A bare number is hours too."""
+    found = re.fullmatch(r"([\d.]+(?:e-?\d+)?)\s*(s|m|min|h|d|)", str(value).strip().lower())
+    if not found:
+        raise StudyError(f"{name} cannot be {value!r}. Give a time such as 90m, 12h or 2d.")
+    return positive_number(name, found[1]) * {"s": 1 / 3600, "m": 1 / 60, "min": 1 / 60, "d": 24}.get(found[2], 1)
+
+
 def choice(choices: Iterable[str]) -> Parser:
     return lambda name, value: one_of(name, value, choices)
 
@@ -45,6 +54,7 @@ COMMON: dict[str, Parser] = {
     "train": flag,
     "force": flag,
     "prices": price_table,
+    "minutes": positive_number,
 }
 DEFAULTS: Options = {
     "profile": "quick",

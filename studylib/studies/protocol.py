@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from studylib import profiles
 from studylib.errors import tell
@@ -29,19 +28,17 @@ def target_for(name: str, bench: Bench, options: Options) -> Target:
     return Target(*bench.hardware.choose(options["device"], options["backend"]), options["profile"], name)
 
 
-def carry_out(name: str, protocol: Protocol, options: Options) -> tuple[str, ...]:
-    """Runs what is not yet stored. Returns the problems with this machine's devices."""
-    if protocol.plan is None:
-        return ()
-    with Bench(Path(options["out"]), options["force"]) as bench:
-        target = target_for(name, bench, options)
+def carry_out(name: str, protocol: Protocol, options: Options, bench: Bench) -> None:
+    """Runs what is not yet stored."""
+    assert protocol.plan
+    target = target_for(name, bench, options)
+    with bench.limited_to(options["minutes"] and 60 * options["minutes"]):
         trials = protocol.plan(target, options)
         if options["profile"] == "full":
             tell(estimate(name, trials))
         bench.run(trials)
         if protocol.follow_up:
-            protocol.follow_up(bench, target, options)
-        return bench.hardware.problems
+            bench.adaptively(protocol.follow_up, target, options)
 
 
 def estimate(name: str, trials: list[Trial]) -> str:

@@ -3,19 +3,22 @@
 import importlib
 
 from studylib import studies
-from studylib.report import sections, words
+from studylib.analysis.repeats import RATE
+from studylib.report import blocks, sections, words
 from studylib.report.blocks import Block, link, note
 from studylib.report.chapters import tpu_vs_v100
 from studylib.report.study import Study
 from studylib.running import hardware
 from studylib.running.workers import Workers
 
+MOST_LISTED = 500
 QUESTIONS = {
     "tpu_vs_v100": "What does it cost to reach a target loss?",
     "cpu_gpu_tpu": "How does one program fare on a CPU, a GPU and a TPU?",
     "p100_vs_1080ti": "Is a data-centre card worth its price?",
     "mixed_precision": "What do precision, batch size and more cards buy?",
     "paradnn": "Which models suit which hardware?",
+    "your_model": "Where should I train my own model?",
     "claims": "Do the studies' claims hold?",
 }
 
@@ -42,6 +45,26 @@ def speed(study: Study) -> Block:
 
 def cost(study: Study) -> Block:
     return tpu_vs_v100.cost_figure(study)
+
+
+def machines(study: Study) -> Block:
+    """Every machine in the store, and the rows that no notebook asked for: they may fit no chapter."""
+    rows = study.stored if len(study.stored) else study.reference
+    counts = rows.groupby(["device_name", "origin", "source"], as_index=False).agg(trials=("id", "size"))
+    columns = {
+        "setup": "Device",
+        "workload": "Model",
+        "format": "Precision",
+        "batch_size": "Batch",
+        "status": "Status",
+        RATE: "Examples/s",
+    }
+    others = words.labelled(rows[(rows.study == "") & (rows.task == "throughput")].tail(MOST_LISTED))
+    return blocks.table(
+        counts, {"device_name": "Device", "source": "Machine", "trials": "Results"}, "The machines behind this book."
+    ) + blocks.table(
+        others, columns, f"Results of studylib measure and studylib import, the latest {MOST_LISTED} at most."
+    )
 
 
 def answers(study: Study) -> Block:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from studylib.analysis import pool, standardised_weights
 from studylib.analysis.energy import epoch_energy
-from studylib.analysis.money import epoch_costs
+from studylib.analysis.money import OWNED_HOURS, USD_PER_KWH, epoch_costs
 from studylib.analysis.repeats import RATE, batch_series, is_whole_device
 from studylib.analysis.speedups import precision_gains
 from studylib.datasets.dataset import IMAGENET_IMAGES
@@ -14,8 +14,6 @@ from studylib.report.blocks import Block, not_run, say
 from studylib.report.study import Study
 from studylib.results import published, table
 
-USD_PER_KWH = 0.15
-OWNED_HOURS = 3 * 365 * 12  # half of every day for three years
 NO_TENSOR_CORES = ("gtx-1080-ti", "p100", "k80")
 
 

@@ -1,0 +1,93 @@
+"""How well step times are predicted for configurations never used in fitting: `python benchmarks/prediction.py`.
+
+It needs the archives, and rewrites the figures that the `your_model` chapter shows.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LinearRegression
+
+from studylib import paths
+from studylib.analysis import cnn_time, estimates, fit_step_time, pool
+from studylib.analysis.repeats import RATE, is_whole_device
+from studylib.analysis.step_time import KNOBS
+from studylib.report.advice import cnn_evidence
+from studylib.results import archives, published, table
+from studylib.running.bench import LocalBench
+from studylib.running.sweep import Target
+from studylib.running.tuning import checked_cost
+
+FITTED, DRAWS = 40, 10
+CNNS = ("resnet50", "resnet152", "vgg16", "inception_v3", "inception_v4")
+
+
+def data_sets() -> dict[str, tuple[pd.DataFrame, float]]:
+    """Each device's runs, one a configuration, and its target error."""
+    runs = pool(archives.runs())
+    ours = table.for_report(table.stored(paths.REFERENCE), "standard").query("model == 'fc' and task == 'throughput'")
+    ours = pool(ours[is_whole_device(ours)].query("precision == 'float32' and backend == 'tensorflow' and xla == True"))
+    return {
+        "ParaDnn's TPU": (runs[runs.device == "tpu-v2-8"], 0.10),
+        "ParaDnn's V100": (runs[runs.device == "v100"], 0.05),
+        "the T4, float16": (runs[(runs.device == "t4") & (runs.precision == "float16")], 0.09),
+        "the T4, float32": (runs[(runs.device == "t4") & (runs.precision == "float32")], 0.09),
+        **{name: (part, 0.15) for name, part in ours.groupby("device_name") if len(part) > FITTED},
+    }
+
+
+def one_draw(runs: pd.DataFrame, fitted: int, seed: int) -> dict[str, float]:
+    seen = runs.sample(fitted, random_state=seed)
+    unseen = runs.drop(seen.index)
+    predicted = fit_step_time(seen).predict(unseen)
+    line = LinearRegression().fit(np.log(seen[KNOBS]), np.log(seen[RATE]))
+    return {
+        "held_out": len(unseen),
+        "error": (predicted[RATE] / unseen[RATE] - 1).abs().mean(),
+        "log_linear_error": (np.exp(line.predict(np.log(unseen[KNOBS]))) / unseen[RATE] - 1).abs().mean(),
+        "coverage": unseen[RATE].between(predicted.low, predicted.high).mean(),
+    }
+
+
+def fc_accuracy() -> list[dict[str, object]]:
+    found = []
+    for name, (runs, target) in data_sets().items():
+        medians = pd.DataFrame([one_draw(runs, FITTED, seed) for seed in range(DRAWS)]).median().round(4)
+        with_all = one_draw(runs, int(0.9 * len(runs)), 0)["error"] if medians.error > target else None
+        found.append({"fitted_on": name, "target": target, **medians, "error_with_all_runs": with_all})
+        print(json.dumps(found[-1]))
+    return found
+
+
+def write_cnn_costs() -> None:
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        target = Target(*bench.hardware.choose("cpu", None), "quick")
+        costs = [{"model": model, **estimates.per_example(checked_cost(bench, target.trial(model)))} for model in CNNS]
+    pd.DataFrame(costs).to_csv(paths.SUMMARY / "cnn_costs.csv", index=False, float_format="%.0f")
+
+
+def cnn_accuracy() -> dict[str, object]:
+    left_out = cnn_time.leave_one_model_out(cnn_evidence(), published.read("devices").set_index("device"))
+    ours, by_peak = ((left_out[name] / left_out[RATE] - 1).abs() for name in ("estimate", "by_peak"))
+    found = {
+        "models": left_out.model.nunique(),
+        "runs": len(left_out),
+        "error": ours.mean(),
+        "median_error": ours.median(),
+        "peak_error": by_peak.mean(),
+        "peak_median_error": by_peak.median(),
+        "factors": list((left_out[RATE] / left_out.estimate).quantile([0.05, 0.95])),
+    }
+    print(json.dumps(found))
+    return found
+
+
+if __name__ == "__main__":
+    archives.fetch()
+    if not (paths.SUMMARY / "cnn_costs.csv").exists():
+        write_cnn_costs()
+    figures = {"fc": fc_accuracy(), "cnn": cnn_accuracy()}
+    (paths.SUMMARY / "prediction.json").write_text(json.dumps(figures, indent=1) + "\n")

@@ -1,0 +1,79 @@
+"""A user's model as files: naming it, identifying it and packing it. Nothing here imports Keras or runs them."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from studylib.errors import StudyError
+from studylib.results.spreadsheet import read_bytes
+from studylib.trial import Knobs, digest
+
+LARGEST_BYTES = 50_000_000
+_SHAPE = re.compile(r"(?:[1-9]\d*(?:x[1-9]\d*)*|scalar)(?::(?:float32|int32|int64|bool))?")
+
+
+def is_own(model: str) -> bool:
+    return any(mark in model for mark in "./:")
+
+
+def split(model: str) -> tuple[Path, str]:
+    """The file, and the function in it if it is Python."""
+    file, colon, function = model.rpartition(":")
+    path = Path(file if colon and file.endswith(".py") else model).expanduser()
+    if not path.is_file():
+        raise StudyError(f"There is no file {path}. Name a .keras file, file.py:function, or a built-in model.")
+    if path.suffix != ".py":
+        return path, ""
+    if not (colon and function.isidentifier()):
+        raise StudyError(f"Name the function that returns the model, as in {path.name}:build.")
+    return path, function
+
+
+def architecture(path: Path) -> bytes:
+    """A `.keras` file's configuration. Its weights do not change its speed, so they are never read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo("config.json").file_size <= LARGEST_BYTES:
+                return archive.read("config.json")
+    except (zipfile.BadZipFile, KeyError, OSError):
+        pass
+    raise StudyError(f'{path} is not a Keras model. Save one with model.save("name.keras"), or give file.py:function.')
+
+
+def without_weights(path: Path) -> bytes:
+    if not zipfile.is_zipfile(path):
+        return read_bytes(path, LARGEST_BYTES)
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("config.json", architecture(path))
+    return packed.getvalue()
+
+
+def describe(
+    model: str, custom_objects: str | None, input_shape: Sequence[str], loss: str | None
+) -> tuple[str, Knobs, dict[str, Any]]:
+    """A trial's model name, knobs and further settings. The knob `version` is a hash of the files."""
+    path, function = split(model)
+    contents = [read_bytes(path, LARGEST_BYTES) if function else architecture(path)]
+    files = {"model": str(path.resolve())}
+    if custom_objects:
+        contents.append(read_bytes(Path(custom_objects), LARGEST_BYTES))
+        files["custom_objects"] = str(Path(custom_objects).resolve())
+    content_hash = digest([hashlib.sha256(content).hexdigest() for content in contents])
+    knobs: Knobs = {"version": content_hash[:8]}
+    if input_shape:
+        knobs["input_shape"] = ";".join(map(_shape, input_shape))
+    if loss:
+        knobs["loss_name"] = loss
+    return f"{path.name}:{function}" if function else path.name, knobs, {"content_hash": content_hash, "paths": files}
+
+
+def _shape(written: str) -> str:
+    shape = re.sub(r"[,x\s]+(?=\d)", "x", re.sub(r"[()\[\]]|,(?=\s*[)\]])", "", written).strip())
+    if not _SHAPE.fullmatch(shape):
+        raise StudyError(f"--input-shape cannot be {written!r}. Give one example's, as in 64,64,3 or 128:int32.")
+    return shape

@@ -1,0 +1,93 @@
+"""A measurement made by other tools, in our own terms."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from studylib.models.catalogue import MODELS, workload
+from studylib.results import devices
+from studylib.results.privacy import without_paths
+from studylib.results.rows import Row
+from studylib.results.spreadsheet import key
+from studylib.results.store import Record
+from studylib.trial import digest, now
+
+_PRECISIONS = {
+    "float32": ("fp32", "f32", "32", "single", "full"),
+    "tf32": ("tensorfloat32",),
+    "mixed_float16": (
+        "fp16",
+        "f16",
+        "16",
+        "half",
+        "amp",
+        "mixed",
+        "mixed fp16",
+        "amp fp16",
+        "mixed precision",
+        "16 mixed",
+    ),
+    "mixed_bfloat16": ("bf16", "bfloat16", "mixed bf16", "amp bf16", "bf16 mixed"),
+    "float16": ("pure fp16",),
+}
+PRECISION_BY_KEY = {key(name): precision for precision, others in _PRECISIONS.items() for name in (precision, *others)}
+_MODEL_BY_KEY = {key(name): model for model, entry in MODELS.items() for name in (model, entry.title)} | {
+    "inception3": "inception_v3",
+    "inception4": "inception_v4",
+}
+_KINDS = {
+    "tpu": r"\btpu",
+    "gpu": r"\b(gpu|nvidia|geforce|tesla|quadro|radeon|instinct|rtx|gtx)",
+    "cpu": r"\b(cpu|xeon|epyc|ryzen|core i\d|graviton|threadripper)",
+}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """For what a file does not say."""
+
+    device: str | None = None
+    precision: str | None = None
+
+
+def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_size: int, **columns: Any) -> Row:
+    """Image models are taken to run at their native size. No other knob is assumed."""
+    model = _MODEL_BY_KEY.get(key(model), without_paths(model))
+    defaults = MODELS[model].defaults if model in MODELS else {}
+    if "image" in defaults and model != "cnn":
+        knobs = defaults | {name: value for name, value in knobs.items() if name in defaults}
+    device_id, name = devices.identify(without_paths(device))
+    guessed = next((kind for kind, words in _KINDS.items() if re.search(words, name, re.IGNORECASE)), "")
+    kind = devices.kind(device_id) or columns.pop("device_kind", "") or guessed
+    cores = int(devices.catalogue().get(device_id, {}).get("cores") or 1) if kind == "tpu" else 1
+    row = {
+        "status": "ok",
+        "task": "throughput",
+        "source": "imported",
+        "n_replicas": n_devices * cores,
+        **{name: value for name, value in columns.items() if value not in (None, "")},
+        **knobs,
+        "device": device_id,
+        "device_name": name,
+        "device_kind": kind,
+        "model": model,
+        "workload": workload(model, knobs),
+        "n_devices": n_devices,
+        "batch_size": batch_size,
+        "global_batch_size": batch_size * n_devices,
+    }
+    return row
+
+
+def as_records(rows: Iterable[Row]) -> list[Record]:
+    """A record's id is its content, so importing twice adds nothing. Equal rows of one file are repeats."""
+    seen: Counter[str] = Counter()
+    records = []
+    for row in rows:
+        known_id = row.pop("id", None)
+        seen[content := digest(row)] += 1
+        record_id = known_id or digest([content, seen[content]])
+        records.append({"id": record_id, "origin": "imported", "recorded_at": now(), "row": row})
+    return records

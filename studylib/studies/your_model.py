@@ -1,0 +1,62 @@
+"""The reader's own model: the best settings for it on the hardware at hand."""
+
+from studylib.errors import positive_number, whole_number
+from studylib.models import user_files
+from studylib.models.catalogue import MODELS, OPTIMIZERS
+from studylib.running.bench import Bench
+from studylib.running.sweep import Target
+from studylib.running.tuning import tune
+from studylib.studies.parameters import Options, choice, duration, text
+from studylib.studies.protocol import Protocol
+from studylib.trial import Trial
+
+EXAMPLE_MODEL = "small_cnn"
+EXAMPLE_JOB = {"examples": 60_000, "epochs": 10}
+
+
+def _model(name: str, value: object) -> str:
+    if user_files.is_own(str(value)):
+        user_files.split(str(value))
+        return str(value)
+    return choice(MODELS)(name, value)
+
+
+def _trial(target: Target, options: Options) -> Trial:
+    shapes = options["input_shape"].split(";") if options["input_shape"] else ()
+    return target.any_model(
+        options["model"] or EXAMPLE_MODEL,
+        custom_objects=options["custom_objects"],
+        input_shape=shapes,
+        loss=options["loss"],
+        optimizer=options["optimizer"],
+    )
+
+
+def plan(target: Target, options: Options) -> list[Trial]:
+    """Nothing is known in advance but that the files are there: each trial depends on the last."""
+    _trial(target, options)
+    return []
+
+
+def follow_up(bench: Bench, target: Target, options: Options) -> None:
+    budget_s = options["budget"] or target.by_profile(12, 120 if options["model"] else 25, 300, 1200)
+    tune(bench, target, _trial(target, options), budget_s, options["batch_size"], options["max_batch_size"])
+
+
+PROTOCOL = Protocol(
+    plan,
+    {
+        "model": _model,
+        "custom_objects": text,
+        "input_shape": text,
+        "loss": text,
+        "optimizer": choice(OPTIMIZERS),
+        "examples": whole_number,
+        "epochs": positive_number,
+        "deadline": duration,
+        "budget": positive_number,
+        "batch_size": whole_number,
+        "max_batch_size": whole_number,
+    },
+    follow_up,
+)

@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import record, rows
+
+from studylib.analysis import advice, fit_step_time
+from studylib.analysis.advice import Job
+from studylib.analysis.cnn_time import leave_one_model_out
+from studylib.analysis.step_time import terms
+from studylib.errors import StudyError
+from studylib.models.catalogue import resolve_knobs
+from studylib.report.advice import accuracy, advise, cnn_evidence
+from studylib.results import prices, published
+from studylib.running.sweep import combinations
+from studylib.studies import parameters, your_model
+from studylib.studies.paradnn import SWEEPS
+
+PRICES = pd.DataFrame({"device": ["a", "b", "c"], "kind": "on_demand_hour", "usd": [1, 4, 9], "source": ""})
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_a_device_never_seen_is_learnt_from_40_runs(scale):
+    table = pd.DataFrame(combinations(SWEEPS["fc"])).sample(440, random_state=0)
+    step = terms(table)
+    seconds = np.maximum(1e-3 + 1e-4 * step.layers, step["flops"] / 1e13 + step.weights / 1e10) + step.input / 5e9
+    noise = np.random.default_rng(0).lognormal(0, 0.03, len(table))
+    table["examples_per_second"] = scale * table.batch_size / seconds * noise
+    unseen = table.iloc[40:]
+    predicted = fit_step_time(table.iloc[:40]).predict(unseen.drop(columns="examples_per_second"))
+    assert (predicted.examples_per_second / unseen.examples_per_second - 1).abs().mean() < 0.08
+    assert 0.8 < unseen.examples_per_second.between(predicted.low, predicted.high).mean() < 0.995
+
+
+def test_a_table_that_cannot_be_fitted_says_why():
+    table = pd.DataFrame(combinations(SWEEPS["fc"])[:9]).assign(examples_per_second=1.0)
+    for faulty, cause in (
+        (table.drop(columns="nodes"), "no column nodes"),
+        (table[:3], "8 runs"),
+        (table.assign(device=list("ab" * 5)[:9]), "mixes device"),
+    ):
+        with pytest.raises(StudyError, match=cause):
+            fit_step_time(faulty)
+
+
+def ranked(rates, spread, deadline=None):
+    speeds = pd.DataFrame(
+        {"device": ["a", "b", "c"], "examples_per_second": rates, "origin": "estimated", "n_devices": 1}
+    )
+    speeds = speeds.assign(
+        low=speeds.examples_per_second / spread, high=speeds.examples_per_second * spread, power_w=100.0
+    )
+    speeds = speeds.assign(plain_examples_per_second=np.nan, fits_in_memory=True, is_here=False, is_bound=False)
+    job = Job(3600, 100, deadline)
+    found = advice.rank(speeds, job, PRICES)
+    chosen, in_time = advice.choose(found, job)
+    return set(found.device[found.unbeaten]), list(chosen.device), in_time
+
+
+def test_the_cheapest_in_time_wins_and_overlap_has_no_winner():
+    assert ranked([10, 20, 15], 1.05) == ({"a", "b"}, ["a"], True)
+    assert ranked([10, 20, 15], 1.05, deadline=8)[1:] == (["b"], True)
+    assert ranked([10, 20, 15], 1.05, deadline=1)[1:] == (["b"], False)
+    assert ranked([10, 36, 15], 1.3)[1] == ["a", "b"]
+
+
+def advice_for(model, kind, **cost):
+    costs = {"model_kind": kind, "matrix_layers": 5, "input_values": 2000, "winograd_flops_per_step": 0, **cost}
+    made = {"model": model, "knobs": resolve_knobs(model, {}), "batch_size": 1}
+    stored = rows(record(task="cost", measurement=costs, **made), record(2, **made))
+    options = parameters.parse(your_model.PROTOCOL.parameters, {"model": model})
+    return advise(stored, stored.iloc[0], Job(10**6, 10), prices.load(), options)
+
+
+def test_estimates_stay_within_their_evidence():
+    fc = advice_for("fc", "fc", parameters=6.2e6, matrix_flops_per_step=3.3e7, activation_bytes=2e4).rows
+    assert set(fc.device[(fc.origin == "estimated") & ~fc.is_bound]) == {"tpu-v2-8", "v100", "t4"}
+    size = {"parameters": 2.3e7, "matrix_flops_per_step": 5e10, "activation_bytes": 2e8}
+    cnn = advice_for("xception", "cnn", **size).rows.set_index("device")
+    assert cnn.low["v100"] < cnn.examples_per_second["v100"] < cnn.high["v100"]
+    assert (cnn.origin.iloc[0], cnn.is_bound["t4"]) == ("measured", True)
+    other = advice_for("transformer", "other", **size)
+    assert other.rows.is_bound[1:].all()
+    assert other.rows.set_index("device").examples_per_second["t4"] == pytest.approx(65e12 / 5e10)
+    assert other.kaggle_command == "studylib kaggle your_model --accelerator gpu -p model transformer"
+
+
+def test_a_model_too_large_for_a_card_is_not_recommended_there():
+    found = advice_for("xception", "cnn", parameters=2e9, matrix_flops_per_step=5e10, activation_bytes=2e8).rows
+    fits = found.set_index("device").fits_in_memory
+    assert (fits["v100"], fits["a100"]) == (False, True)
+    assert found.fits_in_memory[found.recommended].all()
+
+
+def test_the_shipped_cnn_estimator_beats_scaling_by_peak():
+    left_out = leave_one_model_out(cnn_evidence(), published.read("devices").set_index("device"))
+    ours, by_peak = (
+        (left_out[name] / left_out.examples_per_second - 1).abs().mean() for name in ("estimate", "by_peak")
+    )
+    assert ours == pytest.approx(accuracy()["cnn"]["error"], rel=0.01)
+    assert ours < by_peak

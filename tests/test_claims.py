@@ -1,0 +1,174 @@
+"""Verdicts follow the evidence. The accelerators' rows here are made up, and exist only in these tests."""
+
+import importlib
+
+import nbformat
+import pytest
+from helpers import record, rows, text_of
+
+from studylib import paths, studies
+from studylib.analysis.claims import CLAIMS
+from studylib.models.catalogue import resolve_knobs
+from studylib.report.blocks import Block
+from studylib.report.chapters import claims
+from studylib.report.study import Study
+from studylib.results import table
+from studylib.studies import parameters
+from studylib.trial import Machine, Schedule
+
+KINDS = {"TPU": "tpu", "Tes": "gpu", "GeF": "gpu", "Qua": "gpu"}
+CARDS = {"Tesla V100": 4, "Tesla P100": 2, "GeForce GTX 1080 Ti": 1.5, "GeForce RTX 2080 Ti": 3, "Quadro RTX 6000": 3}
+DEVICES = {"Xeon": 0.1, **CARDS, "TPU v2-8": 8, "TPU v3-8": 12}
+
+
+def run(device, model, rate, knobs=None, **settings):
+    kind = KINDS.get(device[:3], "cpu")
+    defaults = {"device_kind": kind, "n_replicas": 8 if kind == "tpu" else 1, "machine": Machine("x", 1, 1, (device,))}
+    return record(rate, device, model=model, knobs=resolve_knobs(model, knobs or {}), **defaults | settings)
+
+
+def curve(losses, **more):
+    scores = dict.fromkeys(("accuracy", "macro_precision", "macro_recall", "macro_f1", "evaluation_s"), 0.9)
+    points = [{"step": 10 * n, "epoch": n, "validation_loss": loss, **scores} for n, loss in enumerate(losses, 1)]
+    return {"checkpoints": points, "windows": [[1, 10, 10]] * len(losses), "train_examples": 60_000, **more}
+
+
+def study_of(*records, name="claims"):
+    options = parameters.parse(studies.protocol(name).parameters, {"train": False})
+    return Study(name, options, rows(*records), table.tidy([]))
+
+
+def verdicts(*records):
+    return claims.judge(study_of(*records)).set_index(["question", "id"]).verdict
+
+
+@pytest.fixture(scope="module")
+def well_equipped():
+    """A reader with every kind of device, and every kind of trial on each."""
+    made = []
+    for device, speed in DEVICES.items():
+        energy = {"energy": {"method": "test", "joules": 200, "seconds": 1, "trace": [[0, 200, 60], [1, 200, 61]]}}
+        cost = {"flops_per_step": 1e9, "bytes_per_step": 1e8, "parameters": 1e6, **energy}
+        kind = KINDS.get(device[:3], "cpu")
+
+        def add(model, rate=100, knobs=None, device=device, speed=speed, cost=cost, **settings):
+            made.append(run(device, model, speed * rate, knobs, **{"measurement": cost} | settings))
+
+        for model in ("xception", "vgg16", "resnet50", "squeezenet", "retinanet", "transformer", "rnn", "cnn"):
+            for batch in (16, 64, 128):
+                add(model, 100 + batch, batch_size=batch)
+            add(model, 140, data="shards", dataset="tf_flowers")
+            add(model, 300, precision="mixed_float16")
+        add("xception", task="latency", batch_size=8, study="cpu_gpu_tpu", measurement={"first_call_s": 1})
+        for batch in (64, 16384):
+            add("fc", knobs={"nodes": 4096}, batch_size=batch)
+        add("fc", knobs={"nodes": 8192}, status="ok" if kind == "cpu" else "oom", measurement={})
+        peak = {"flops_per_s": {"a": 75e9}, "bytes_per_s": {"a": 1e9}, "other_load": 0}
+        for precision in ("float32", "mixed_bfloat16"):
+            add("fc", task="peak", precision=precision, study="paradnn", measurement=peak)
+        training = {"task": "convergence", "data": "arrays", "dataset": "fashion_mnist"}
+        for n in (1, 2, 4, 8):
+            scaled = {"n_replicas": n, "batch_size": 32 * (1 if kind == "gpu" else n)}
+            for model in ("small_cnn", "resnet50", "fc", "cnn"):
+                add(model, 100 * n**0.8, **scaled)
+            for optimizer, losses in (("adam", [0.24, *[0.2] * 5, 0.3]), ("sgd", [0.5, 0.24])):
+                schedule = Schedule(9, target_loss=0.25)
+                add(
+                    "small_cnn",
+                    optimizer=optimizer,
+                    schedule=schedule,
+                    study="tpu_vs_v100",
+                    measurement=curve(losses),
+                    **training,
+                    **scaled,
+                )
+        for precision in ("float32", "mixed_float16"):
+            add("small_cnn", precision=precision, study="mixed_precision", measurement=curve([1, 0.5]), **training)
+        for batch in (32, 85):
+            add(
+                "inception_v4",
+                batch_size=batch,
+                study="p100_vs_1080ti",
+                measurement=curve([1, 0.5], **energy),
+                **training,
+            )
+        for batch, status in ((85, "ok"), (86, "oom")):
+            add(
+                "inception_v4", task="capacity", batch_size=batch, status=status, study="p100_vs_1080ti", measurement={}
+            )
+    return made
+
+
+def test_all_35_claims_have_their_ids():
+    counts = {"tpu": 5, "kaggle": 6, "p100": 7, "mixed": 8, "paradnn": 9}
+    assert [claim.id for group in CLAIMS.values() for claim in group] == [
+        f"{s}-{n + 1}" for s, total in counts.items() for n in range(total)
+    ]
+
+
+def test_published_evidence_alone():
+    found = verdicts()
+    assert set(found["yours"]) == {"not tested"}
+    assert list(found["own"][["p100-1", "p100-7", "paradnn-1", "mixed-1"]]) == ["holds", "mixed", "holds", "not tested"]
+    assert list(found["independent"][["mixed-1", "p100-5", "p100-6", "tpu-5"]]) == [
+        "holds",
+        "does not hold",
+        "mixed",
+        "holds",
+    ]
+
+
+def test_the_right_hardware_changes_a_verdict_and_a_cpu_does_not():
+    def mixed_1(*devices):
+        pairs = [(run(d, "resnet50", 100), run(d, "resnet50", rate, precision="mixed_float16")) for d, rate in devices]
+        return verdicts(*(one for pair in pairs for one in pair))["yours"]
+
+    assert set(mixed_1(("Xeon", 200))) == {"not tested"}
+    assert mixed_1(("Tesla T4", 210))["mixed-1"] == "holds"
+    assert mixed_1(("Tesla T4", 210), ("Tesla V100", 110))["mixed-1"] == "mixed"
+
+
+def test_smoke_runs_and_shrunken_images_settle_nothing():
+    made = [
+        run("Tesla T4", "resnet50", rate, precision=precision, **how)
+        for how in ({"profile": "smoke"}, {"knobs": {"image": 64}})
+        for precision, rate in (("float32", 100), ("mixed_float16", 200))
+    ]
+    assert verdicts(*made)["yours", "mixed-1"] == "not tested"
+
+
+def test_every_part_can_be_tested_by_a_reader_with_the_hardware(well_equipped):
+    judged = claims.judge(study_of(*well_equipped)).query("question == 'yours'")
+    untested = {
+        (row.id, part.quantity)
+        for row in judged.itertuples()
+        for part in row.claim.parts
+        if part.quantity not in set(row.checks.quantity)
+    }
+    # These need the reader's own prices, or runs under TensorFlow 1.
+    assert {claim for claim, _ in untested} == {"kaggle-5", "p100-7", "paradnn-9"}, untested
+    assert judged.set_index("id").verdict["tpu-1"] == "holds"
+
+
+@pytest.mark.parametrize("name", studies.NOTEBOOKS)
+@pytest.mark.parametrize("equipped", [False, True], ids=["empty store", "every device"])
+def test_every_section_draws(name, equipped, well_equipped):
+    """The notebooks' own cells, on stores that this machine cannot produce."""
+    made = [
+        {**one, "trial": one["trial"] | {"study": one["trial"]["study"] or name}} for one in well_equipped
+    ] * equipped
+    namespace = {module: importlib.import_module(f"studylib.report.{module}") for module in ("blocks", "sections")}
+    namespace |= {
+        "chapter": importlib.import_module(f"studylib.report.chapters.{name}"),
+        "study": study_of(*made, name=name),
+    }
+    cells = [
+        cell.source for cell in nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", 4).cells if cell.cell_type == "code"
+    ]
+    page = Block()
+    for source in cells[2:]:
+        *statements, shown = source.splitlines()
+        exec("\n".join(statements), namespace)
+        page += eval(shown, namespace)
+    assert len(text_of(page.html)) > 300
+    assert " nan" not in text_of(page.html)

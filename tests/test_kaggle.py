@@ -1,0 +1,73 @@
+"""A rehearsal: exported notebooks run at Kaggle's versions, without the package. None has run on Kaggle itself."""
+
+import json
+
+import pytest
+from helpers import KAGGLE_PYTHON, record, rehearse, studylib, text_of
+from PIL import Image
+
+from studylib import studies
+from studylib.report import kaggle_export, on_kaggle
+from studylib.results import table
+from studylib.results.store import Store
+
+HOSTILE = ["<script>alert(1)</script>", "$x$ $\\frac$", "=1+1"]
+
+
+@pytest.mark.parametrize("name", studies.EXPERIMENTS)
+def test_an_export_is_one_small_notebook_and_its_metadata(tmp_path, name):
+    folder = kaggle_export.export(name, "tpu", {}, tmp_path, "someone")
+    metadata = json.loads((folder / "kernel-metadata.json").read_text())
+    assert {path.name for path in folder.iterdir()} == {"kernel-metadata.json", metadata["code_file"]}
+    assert (folder / metadata["code_file"]).stat().st_size < 1_000_000
+    assert (metadata["enable_internet"], metadata["machine_shape"]) == (False, "TpuV5E8")
+    assert metadata["id"] == f"someone/{metadata['title']}"
+    assert "docker_image" not in metadata
+
+
+def test_attached_data_is_found_wherever_it_is_mounted(tmp_path):
+    for folder in ("digits/mnist", "datasets/zalando/fashionmnist"):
+        (tmp_path / folder).mkdir(parents=True)
+        for name in ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1"):
+            (tmp_path / folder / f"{name}-ubyte").touch()
+    assert on_kaggle.attached_data("cpu_gpu_tpu", tmp_path) is None
+    for folder in ("a/b/test/daisy", "a/b/test/rose", "a/b/train/daisy", "a/b/train/rose"):
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("L", (2, 2)).save(tmp_path / folder / "1.JPG")
+    assert on_kaggle.attached_data("tpu_vs_v100", tmp_path) == tmp_path / "datasets/zalando/fashionmnist"
+    assert on_kaggle.attached_data("cpu_gpu_tpu", tmp_path) == tmp_path / "a/b/train"
+
+
+def test_a_time_limit_stops_a_run_and_stores_nothing_for_what_it_skipped(bench, cpu):
+    with bench.limited_to(1e-9):
+        (row,) = bench.run([cpu.trial("fc", seed=77)])
+    assert (row["status"], "id" in row) == ("timeout", False)
+
+
+@pytest.mark.skipif(not KAGGLE_PYTHON, reason="STUDYLIB_KAGGLE_PYTHON names no Python at Kaggle's versions")
+def test_results_come_home_from_both_images_into_the_book(tmp_path):
+    home = tmp_path / "home"
+    gpu = rehearse(tmp_path / "gpu", "tpu_vs_v100", "--accelerator", "gpu", "-p", "data", "digits")
+    tpu = rehearse(tmp_path / "tpu", "cpu_gpu_tpu", "--accelerator", "tpu")
+    assert "asked for a TPU v5e-8, and got" in (tpu / "executed.ipynb").read_text()
+    assert "these runs used scikit-learn's digits" in text_of((gpu / "executed.ipynb").read_text())
+
+    studylib("import", gpu / "executed.ipynb", tpu / "output", "--out", home)
+    assert "0 added" in studylib("import", gpu / "output" / "results", "--out", home).stdout
+    stored = table.stored(home / "results")
+    assert set(zip(stored.origin, stored.status, stored.study, stored.software, strict=True)) == {
+        ("imported", "ok", "tpu_vs_v100", "TensorFlow 2.20.0, Keras 3.13.2"),
+        ("imported", "ok", "cpu_gpu_tpu", "JAX 0.7.2, Keras 3.13.2"),
+    }
+
+    lines = [f"{name}\tresnet50\t64\t100\tfp32" for name in HOSTILE]
+    (tmp_path / "mine.tsv").write_text("\n".join(["device\tmodel\tbatch_size\texamples_per_second\tprecision", *lines]))
+    studylib("import", tmp_path / "mine.tsv", "--out", home)
+    Store(home / "results").append(record(device=HOSTILE[0], status="error", study="paradnn"))
+    studylib("book", "--profile", "smoke", "--out", home)
+    pages = {page.stem: page.read_text() for page in (home / "html").glob("*.html")}
+    assert "JAX 0.7.2" in pages["cpu_gpu_tpu"]
+    assert "TensorFlow 2.20.0" in pages["tpu_vs_v100"]
+    assert not any(HOSTILE[0] in page for page in pages.values())
+    assert all(name in text_of(pages["p100_vs_1080ti"]) for name in HOSTILE)
+    assert ",'=1+1," in studylib("results", "--format", "csv", "--origin", "imported", "--out", home).stdout
