@@ -162,11 +162,10 @@ def measure(model: str, knobs: tuple[str, ...], as_json: bool, **options: Any) -
 def advise(model: str, as_json: bool, **options: Any) -> None:
     """Say where and how to train MODEL: its time, cost and energy on each device."""
     from studylib import advising
-    from studylib.report.advice import as_text
     from studylib.results import export
 
     found = advising.advise(model, **options)
-    click.echo("\n".join(export.to_json_lines(found.table())) if as_json else as_text(found))
+    click.echo("\n".join(export.to_json_lines(found.table())) if as_json else found.text())
 
 
 @main.command("import")
@@ -203,8 +202,10 @@ def kaggle(
     from studylib.report import kaggle_export
 
     click.echo(kaggle_export.export(notebook, accelerator, {"profile": profile, **dict(parameters)}, out, user))
-    if not user:
-        tell("Upload the notebook by hand, or export again with --user for `kaggle kernels push`.")
+    tell(
+        "Upload the notebook by hand, or "
+        + ("run `kaggle kernels push -p` on this folder." if user else "export again with --user to push it.")
+    )
 
 
 def _knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
@@ -213,6 +214,8 @@ def _knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
         name, equals, given = assignment.partition("=")
         if not equals:
             raise StudyError(f"--set {assignment!r} has no value. Write it as KNOB=V,V, such as layers=4,8.")
+        if "=" in given:
+            raise StudyError(f"--set {assignment!r} names two knobs. Give --set once for each.")
         values.setdefault(name.strip(), []).extend(listed(f"--set {name}", given))
     return values
 
@@ -228,7 +231,7 @@ def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
 
     rows = everything.load(out, origin)
     if rows.empty:
-        tell(f"No {origin} results in {out}. `studylib run` and `studylib measure` add some.")
+        tell(f"No {origin} results in {out}.")
     if as_json or style == "json":
         for line in export.to_json_lines(rows):
             click.echo(line)

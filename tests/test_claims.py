@@ -162,6 +162,7 @@ def test_every_section_draws(name, equipped, well_equipped):
         "chapter": importlib.import_module(f"studylib.report.chapters.{name}"),
         "study": study_of(*made, name=name),
     }
+    namespace["paradnn_published"] = importlib.import_module("studylib.report.chapters.paradnn_published")
     cells = [
         cell.source for cell in nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", 4).cells if cell.cell_type == "code"
     ]

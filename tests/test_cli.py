@@ -18,6 +18,11 @@ def invoke(*arguments):
     [
         ("measure resnet5", "resnet5", "resnet50"),
         ("measure fc --set node=8", "node", "layers, nodes, input_units, output_units"),
+        ("measure fc --set nodes=8,layers=2", "two knobs", "once for each"),
+        ("kaggle paradnn --accelerator tpu -p backend tensorflow", "jax", "Drop -p backend"),
+        ("kaggle paradnn -p device tpu", "'tpu'", "gpu:0"),
+        ("advise fc --examples 0 --epochs 1", "'0'", "1 or more"),
+        ("advise fc --examples 9 --epochs 1 --deadline soon", "soon", "12h"),
         ("measure fc --set nodes", "nodes", "KNOB=V,V"),
         ("measure fc --set nodes=8,wide", "wide", "whole number"),
         ("measure fc --set output_units=1", "output_units", "2 or more"),

@@ -143,6 +143,11 @@ def test_a_record_that_would_break_a_page_stays_out(tmp_path):
     assert ("1 added" in done.stdout, "damaged line 2" in done.stderr) == (True, True)
 
 
+def test_an_ignored_column_is_named(tmp_path, capsys):
+    rows_of(tmp_path, CLEAN.replace("precision", "number format"))
+    assert "ignored the columns number format" in capsys.readouterr().err
+
+
 def test_a_log(tmp_path):
     (plain,) = rows_of(tmp_path, LOG)
     assert [plain[name] for name in ("device", "n_devices", "model", "batch_size", "examples_per_second")] == [

@@ -82,6 +82,7 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     assert (here["origin"], here["recommended"]) == ("measured", True)
     assert here["hours"] == pytest.approx(150_000 / here["examples_per_second"] / 3600)
     assert here["plain_fit_hours"] >= here["hours"]
+    assert here["examples_per_second"] == here["fit_examples_per_second"]  # what the printed lines reach
     assert "model.fit(x, y, batch_size=32)" in here["keras_lines"]
     assert {(row["origin"], row["is_bound"]) for row in others} == {("estimated", True)}
 

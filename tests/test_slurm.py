@@ -151,6 +151,7 @@ def test_times_are_read_as_slurm_reads_them(tmp_path, written, minutes):
         ("a: [", "not valid YAML"),
         ("a: {partiton: x}", "Did you mean 'partition'"),
         ("a: {gres: x}", "no partition"),
+        ("a: {partition: }", "no partition"),
         ("a: {partition: x, time: soon}", "'soon'"),
     ],
 )

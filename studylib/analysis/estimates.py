@@ -87,7 +87,7 @@ def bounds(cost: Any, specs: pd.DataFrame) -> pd.DataFrame:
     known = specs.half_tflops.notna() | (specs.device == "gtx-1080-ti")
     flops = per_example(cost)["flops"]
     found = specs.assign(device_name=specs.name, source="specs", **{RATE: peak / flops if flops else np.nan})[known]
-    evidence = "no evidence covers this kind of model here: roofline bound only"
+    evidence = "no evidence covers a model of this kind and size, so this is only the roofline bound"
     return found[["device", "device_name", "source", RATE]].dropna(subset=RATE).assign(evidence=evidence)
 
 

@@ -14,9 +14,9 @@ from studylib.analysis.advice import Job
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.roofline import roofs
 from studylib.analysis.step_time import FEWEST_RUNS, KNOBS, coefficients
-from studylib.report import words
+from studylib.report import advice_text, words
 from studylib.results import published
-from studylib.results.export import readable, to_text
+from studylib.results.export import to_text
 from studylib.studies.parameters import Options
 
 COLUMNS = [
@@ -26,8 +26,20 @@ COLUMNS = [
     "unbeaten", "recommended", "meets_deadline", "memory_needed_gb", "fits_in_memory", "evidence", "source",
     "price_source", "plain_examples_per_second", "fit_examples_per_second", "gain_over_fit", "limited_by",
     "keras_lines",
+    "loop_examples_per_second", "unstable",
 ]  # fmt: skip
-_FORWARDED = ("model", "custom_objects", "input_shape", "loss", "optimizer", "examples", "epochs")
+_FORWARDED = (
+    "model",
+    "custom_objects",
+    "input_shape",
+    "loss",
+    "optimizer",
+    "examples",
+    "epochs",
+    "deadline",
+    "batch_size",
+    "max_batch_size",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,26 @@ class Advice:
     keras_lines: str
     recommendation: str
     kaggle_command: str
+
+    def text(self) -> str:
+        """For a terminal. The evidence stands under the ranking, which would be too wide with it."""
+        headings = {"origin": "Origin", **advice_text.HEADINGS}
+        rows = advice_text.shown(self.rows)
+        ranking = to_text(rows.rename(columns=headings), tuple(h for h in headings.values() if h != "Evidence"))
+        evidence = "\n".join(
+            f"{words.listing(part.device_name)}: {text}." for text, part in rows.groupby("evidence", sort=False)
+        )
+        closing = f"To turn an estimate into a measurement:\n{self.kaggle_command}"
+        parts = [
+            " ".join(self.settings),
+            self.keras_lines,
+            ranking,
+            advice_text.LEGEND,
+            evidence,
+            self.recommendation,
+            closing,
+        ]
+        return "\n\n".join(filter(None, parts))
 
     def table(self) -> pd.DataFrame:
         return self.rows.assign(recommendation=self.recommendation, kaggle_command=self.kaggle_command)
@@ -66,9 +98,9 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
     here = ranked[ranked.is_here]
     return Advice(
         ranked.reindex(columns=COLUMNS),
-        _settings(here.iloc[0] if len(here) else None, cost),
+        advice_text.settings(here.iloc[0] if len(here) else None, cost),
         here.keras_lines.iloc[0] if len(here) else "",
-        _recommendation(chosen, in_time, job, ranked),
+        advice_text.recommendation(chosen, in_time, job, ranked),
         _kaggle_command(options, ranked),
     )
 
@@ -76,9 +108,16 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
 def _best_on(rows: pd.DataFrame, stored: pd.DataFrame) -> dict[str, Any]:
     """One machine's fastest run, with its plain and its fastest `model.fit`."""
     timed = pool(rows).sort_values(RATE, ascending=False)
-    best, fits = timed.iloc[0], timed[timed.task == "fit"]
-    steps = timed[timed.task == "throughput"]
-    found = {**best, "evidence": f"{best.origin}: {words.counted(len(timed), 'setting')} tried", "keras_lines": ""}
+    fits, steps = timed[timed.task == "fit"], timed[timed.task == "throughput"]
+    # The time promised is one that the printed lines reach. Only several replicas need a loop like the harness's.
+    by_fit = len(fits) and timed.n_replicas.iloc[0] == 1
+    best = (fits if by_fit else timed).iloc[0]
+    found = {
+        **best,
+        "evidence": "timed under model.fit" if by_fit else "timed in a training loop",
+        "loop_examples_per_second": steps[RATE].max(),
+        "keras_lines": "",
+    }
     if len(fits):
         plain, tuned = fits.sort_values(["batch_size", "steps_per_execution", "recorded_at"]).iloc[0], fits.iloc[0]
         found |= {
@@ -87,6 +126,7 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame) -> dict[str, Any]:
             "fit_examples_per_second": tuned[RATE],
             "gain_over_fit": best[RATE] / plain[RATE],
             "keras_lines": _keras_lines(tuned),
+            "unstable": best.unstable or plain.unstable,
         }
     if len(steps) and pd.notna(steps.flops_per_step.iloc[0]):
         step = steps.iloc[0]
@@ -167,6 +207,7 @@ def _completed(speeds: pd.DataFrame, cost: Any) -> pd.DataFrame:
         status="ok",
         model=cost["model"],
         n_devices=speeds.n_devices.astype(float).fillna(1),
+        unstable=speeds.unstable.eq(True),
         is_bound=speeds.is_bound.eq(True),
         is_here=(speeds.source == cost["source"]) & ran,
         power_from=np.select([speeds.power_w.notna(), limit.notna()], [speeds.origin, "estimated: power limit"], ""),
@@ -176,105 +217,12 @@ def _completed(speeds: pd.DataFrame, cost: Any) -> pd.DataFrame:
     )
 
 
-def _settings(here: Any, cost: Any) -> list[str]:
-    uncounted = [f"FLOPs are undercounted: there is no rule for {cost['uncounted_layers']}."] * bool(
-        cost["uncounted_layers"]
-    )
-    if here is None:
-        return ["Nothing could be timed on this machine within the budget. Give a larger one.", *uncounted]
-    how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
-    sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
-    if pd.notna(here.gain_over_fit):
-        sentences += [
-            f"That is {words.times(here.gain_over_fit)} a plain model.fit at batch "
-            f"{here.plain_batch_size:.0f}, which makes {readable(here.plain_examples_per_second)}.",
-            f"The lines below make {readable(here.fit_examples_per_second)} under model.fit on one replica.",
-        ]
-        if here.batch_size > here.plain_batch_size:
-            sentences.append("A larger batch changes how a model converges, so retune the learning rate.")
-    limited = isinstance(here.limited_by, str) and here.limited_by
-    sentences.append(f"It is limited by {limited}." if limited else "The budget left no time to find what limits it.")
-    return [*sentences, *uncounted]
-
-
-def time_text(row: Any) -> str:
-    if row["is_bound"]:
-        return f"no faster than {words.duration(3600 * row['hours'])}"
-    text, low, high = (words.duration(3600 * row[name]) for name in ("hours", "hours_low", "hours_high"))
-    return text if low == high or row["origin"] in ("measured", "imported") else f"{text} ({low} to {high})"
-
-
-def cost_text(row: Any) -> str:
-    if pd.isna(row["cost_usd"]):
-        return ""
-    if row["way"] == "Kaggle":
-        return f"free on Kaggle{', at best' * row['is_bound']}"
-    if row["way"] == "this machine" and pd.isna(row["energy_wh"]):
-        return "only its electricity, not measured"
-    return (
-        f"{'at least ' * row['is_bound']}{words.dollars(row['cost_usd'])} "
-        f"{row['way'].replace('this machine', 'of electricity')}"
-    )
-
-
-def _recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.DataFrame) -> str:
-    if chosen.empty:
-        return "No device can be recommended: none was measured, and no evidence covers this kind of model."
-    deadline = words.duration(3600 * (job.deadline_hours or advice.USUAL_DEADLINE_HOURS))
-    why = (
-        f"the cheapest that finishes within {deadline}"
-        if in_time
-        else f"the fastest known, though none surely finishes within {deadline}"
-    )
-    described = [
-        f"{words.device(row)} ({time_text(row)}; {cost_text(row)}; {row['origin']})"
-        for row in chosen.to_dict("records")
-    ]
-    if len(described) > 1:
-        return f"There is no clear winner, because the ranges overlap: any of {words.listing(described)} may be {why}."
-    unknown = "; devices with only a bound may do better" * bool(ranked.is_bound.any() and not in_time)
-    return f"Train on {described[0]}, {why}{unknown}."
-
-
 def _kaggle_command(options: Options, ranked: pd.DataFrame) -> str:
     has_gpu = ((ranked.device == "t4") & (ranked.origin == "imported")).any()
     given = [
         part
         for name in _FORWARDED
-        if options[name]
+        if options.get(name)
         for part in ("-p", name, f"{options[name]:.12g}" if isinstance(options[name], float) else str(options[name]))
     ]
     return shlex.join(["studylib", "kaggle", "your_model", "--accelerator", "tpu" if has_gpu else "gpu", *given])
-
-
-def shown(rows: pd.DataFrame) -> pd.DataFrame:
-    """The ranking as a reader sees it."""
-    records = rows.to_dict("records")
-    return rows.assign(
-        setup=[words.device(row | {"device_kind": ""}) + " *" * row["unbeaten"] for row in records],
-        time=list(map(time_text, records)),
-        plain=[words.duration(3600 * hours) if pd.notna(hours) else "" for hours in rows.plain_fit_hours],
-        cost=list(map(cost_text, records)),
-        energy=rows.energy_wh.mask(rows.is_bound),
-    )
-
-
-HEADINGS = {
-    "setup": "Device", "time": "Time", "plain": "Under plain fit", "cost": "Cost", "energy": "Energy (Wh)",
-    "break_even_hours": "Buying wins after (hours)", "fits_in_memory": "Fits", "evidence": "Evidence",
-}  # fmt: skip
-LEGEND = (
-    "* Nothing that can be had today beats it on both time and cost. Default prices are undated; energy is "
-    "at the card's "
-    "power limit unless measured; Kaggle's free hours are assumed to be "
-    f"{advice.KAGGLE_HOURS['t4']} a week on a GPU and {advice.KAGGLE_HOURS['tpu-v5e-8']} on a TPU."
-)
-
-
-def as_text(found: Advice) -> str:
-    headings = {"origin": "Origin", **HEADINGS}
-    ranking = to_text(shown(found.rows)[list(headings)].rename(columns=headings), tuple(headings.values()))
-    closing = f"To turn an estimate into a measurement:\n{found.kaggle_command}"
-    return "\n\n".join(
-        filter(None, [" ".join(found.settings), found.keras_lines, ranking, LEGEND, found.recommendation, closing])
-    )

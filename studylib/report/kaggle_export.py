@@ -3,17 +3,19 @@
 import base64
 import io
 import json
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from studylib import paths, studies
-from studylib.errors import StudyError, one_of
+from studylib.errors import StudyError, one_of, tell
 from studylib.models import user_files
 from studylib.studies import parameters
 
 LARGEST_BYTES = 1_000_000
 MACHINE_SHAPES = {"gpu": "NvidiaTeslaT4", "tpu": "TpuV5E8"}
+DEVICES = {"cpu": ("auto", "cpu"), "gpu": ("auto", "cpu", "gpu", "gpu:0", "gpu:1"), "tpu": ("auto", "cpu", "tpu")}
 DEFAULTS = {"profile": "standard", "minutes": 120}
 NO_USER = "YOUR_USERNAME"
 
@@ -39,6 +41,14 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
 
     name = one_of("notebook", Path(name).stem, studies.EXPERIMENTS)
     forced = {"cpu": {"device": "cpu"}, "gpu": {}, "tpu": {"backend": "jax"}}[accelerator]
+    if clash := [p for p in ("device", "backend") if p in given and given[p] != forced.get(p, given[p])]:
+        raise StudyError(f"--accelerator {accelerator} needs {clash[0]} {forced[clash[0]]}. Drop -p {clash[0]}.")
+    one_of(f"device for --accelerator {accelerator}:", given.get("device", "auto"), DEVICES[accelerator])
+    if user and not re.fullmatch(r"[\w-]+", user):
+        raise StudyError(f"--user cannot be {user!r}. Give the name in your Kaggle profile's address.")
+    for parameter in ("data", "weights"):
+        if "/" in (path := str(given.get(parameter, ""))) and not path.startswith("/kaggle/"):
+            tell(f"{path} is not carried. Attach it as a data set on Kaggle, and give its path there.")
     chosen = {**DEFAULTS, **forced, **given}
     options = parameters.parse(studies.protocol(name).parameters, chosen)
     files, expressions = _own_files(options)

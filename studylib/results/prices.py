@@ -28,7 +28,11 @@ def read(path: Path) -> pd.DataFrame:
     for line in spreadsheet.read_table(path, _HEADINGS, ["device"], ["usd", *_KINDS]):
         device, _ = devices.identify(line.text("device", required=True))
         given = {kind: line.value(kind, zero=True) for kind in _KINDS}
-        if "usd" in line.cells or "kind" in line.cells:
+        if "usd" in line.cells and "kind" not in line.cells:
+            raise line.refuse(
+                f"the price is of no stated kind. Add a column kind, or head it with one of: {', '.join(_KINDS)}."
+            )
+        if "kind" in line.cells:
             if not (named := _KIND_BY_KEY.get(spreadsheet.key(line.text("kind")))):
                 raise line.refuse(f"kind is {line.text('kind')!r}. Choose from: {', '.join(_KINDS)}.")
             given[named] = line.value("usd", required=True, zero=True)

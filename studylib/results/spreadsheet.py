@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from studylib.errors import StudyError
+from studylib.errors import StudyError, tell
 
 LARGEST_BYTES = 20_000_000
 _HEADER_WITHIN_LINES = 50
@@ -115,6 +115,9 @@ def read_table(
         rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise StudyError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
+    ignored = [cell for column, cell in zip(header, dict(rows)[header_line], strict=True) if cell and not column]
+    if ignored and "origin" not in header:  # our own export has many more columns
+        tell(f"{path}: ignored the columns {', '.join(ignored)}.")
     found = []
     for number, cells in rows:
         filled = [cell for cell in cells if cell]
@@ -149,9 +152,7 @@ def _find_header(
             if 0 < len(missing) < len(closest[1]):
                 closest = reader.line_num, missing
     raise (NotRecognised if len(closest[1]) == len(required) else StudyError)(
-        f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. "
-        f"The table needs the columns {', '.join(required)}, and may have "
-        f"{', '.join(dict.fromkeys(c for c in columns.values() if c not in required))}."
+        f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. Add it; the guide lists the columns."
     )
 
 

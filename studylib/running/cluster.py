@@ -50,7 +50,7 @@ def read_cluster(path: Path) -> list[NodeKind]:
 def _node_kind(name: str, entry: dict[str, Any]) -> NodeKind:
     for key in entry:
         one_of(f"key in {name}:", key, _KEYS)
-    if "partition" not in entry:
+    if not entry.get("partition"):
         raise StudyError(f"{name} has no partition. Give one of those that `sinfo` lists.")
     sbatch: dict[str, Any] = {key: str(entry[key]).strip() for key in _TEXT if entry.get(key)}
     sbatch |= {key: whole_number(f"{name}'s {key}", entry[key]) for key in _COUNTS if key in entry}

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from studylib.errors import StudyError
+from studylib.errors import StudyError, tell
 from studylib.results.rows import Row
 from studylib.running.bench import Bench
 from studylib.running.sweep import NOMINAL_FLOPS, Target, peak_trial
@@ -14,7 +14,8 @@ LARGEST_BATCH = 1024  # beyond this, examples a second say little about time to 
 WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
 LONGEST_STEP_S = 0.5
 FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
-BACKEND_START_S = 15
+BACKEND_START_S, PEAK_S = 12, 5
+CUT_SHORT = "The budget ended the search before every setting was tried. Running again goes on from here."
 GRACE_S = 20  # for a trial that is under way when the budget ends
 
 
@@ -36,35 +37,35 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         default = "tf32" if "tf32" in target.device.native_precisions else "float32"
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
         plain = replace(plain, xla=trial.backend == "jax" or (not target.is_cpu and not cost["recurrent"]))
-        search.run(plain)
-        search.consider(replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default))
-        if search.best is None:
+        search.reserve_s = search.seconds_to_run(plain) + PEAK_S
+        first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
+        if not search.consider(first):
             return
-        if search.has_time(2):
-            bench.run([peak_trial(target, "float32")])
-        if trial.backend == "tensorflow":
-            search.consider(replace(search.best, xla=not search.best.xla))
-        for precision in set(target.device.native_precisions) & {target.half_precision}:
-            search.consider(replace(search.best, precision=precision))
-        while (
-            larger := min(4 * search.best.batch_size, largest or max(batch, LARGEST_BATCH))
-        ) > search.best.batch_size:
-            if search.step_s > LONGEST_STEP_S or not search.consider(replace(search.best, batch_size=larger)):
-                break
-        for backend in sorted(set(target.device.backends) - {trial.backend}):
-            if search.has_time(3, BACKEND_START_S):
-                search.consider(replace(search.best, backend=backend, xla=backend == "jax" or search.best.xla))
-        fused = max(1, min(32, int(FUSED_S / search.step_s)))
-        one_device = search.best
-        if target.device.kind == "gpu":
-            for cards in target.replica_counts()[1:]:
-                search.consider(replace(search.best, n_replicas=cards))
-        per_replica = one_device.batch_size // one_device.n_replicas
-        tuned = replace(one_device, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)
-        if tuned != plain and search.has_time(1):
-            search.run(tuned)
-        if time.monotonic() < search.deadline:
-            bench.run([peak_trial(target, one_device.precision)])
+        _vary(search, target, largest or max(batch, LARGEST_BATCH))
+        best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
+        for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
+            search.consider(replace(search.best, n_replicas=cards))
+        per_replica = best.batch_size // best.n_replicas
+        bench.run([replace(best, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)])
+        for precision in dict.fromkeys(["float32", best.precision]):
+            if time.monotonic() + PEAK_S < search.deadline + GRACE_S / 2:
+                bench.run([peak_trial(target, precision)])
+    if search.cut_short:
+        tell(CUT_SHORT)
+        bench.problems.append(CUT_SHORT)
+
+
+def _vary(search: "_Search", target: Target, largest: int) -> None:
+    """The knobs that usually gain most come first."""
+    for precision in set(target.device.native_precisions) & {target.half_precision}:
+        search.consider(replace(search.best, precision=precision))
+    while search.best.batch_size < largest and search.step_s < LONGEST_STEP_S:
+        if not search.consider(replace(search.best, batch_size=min(4 * search.best.batch_size, largest))):
+            break
+    if search.best.backend == "tensorflow":
+        search.consider(replace(search.best, xla=not search.best.xla))
+    for backend in sorted(set(target.device.backends) - {search.best.backend}):
+        search.consider(replace(search.best, backend=backend, xla=backend == "jax" or search.best.xla), BACKEND_START_S)
 
 
 def _first_batch(target: Target, flops_an_example: float) -> int:
@@ -76,29 +77,32 @@ def _first_batch(target: Target, flops_an_example: float) -> int:
 
 
 class _Search:
+    best: Trial  # once one has been considered
+
     def __init__(self, bench: Bench, deadline: float) -> None:
         self._bench, self.deadline = bench, deadline
         self._trial_s = self._rate = 0.0
-        self.best: Trial = None  # type: ignore[assignment]
+        self.reserve_s = 0.0  # for what must follow the search
+        self.cut_short = False
 
     @property
     def step_s(self) -> float:
         return self.best.global_batch_size / self._rate
 
-    def has_time(self, trials: int, and_seconds: float = 0) -> bool:
-        return time.monotonic() + trials * self._trial_s + and_seconds < self.deadline + GRACE_S / 2
-
-    def run(self, trial: Trial) -> float:
+    def seconds_to_run(self, trial: Trial) -> float:
         start = time.monotonic()
-        (row,) = self._bench.run([trial])
-        self._trial_s = time.monotonic() - start
-        return row.get("examples_per_second") or 0.0
+        self._bench.run([trial])
+        return time.monotonic() - start
 
-    def consider(self, trial: Trial) -> bool:
-        """Whether it is the new best. Time is kept back for measuring the best under `fit`."""
-        if self.best is not None and not self.has_time(3):
+    def consider(self, trial: Trial, start_s: float = 0) -> bool:
+        """Whether it is the new best. The first is always run."""
+        start = time.monotonic()
+        if self._rate and start + start_s + self._trial_s + self.reserve_s > self.deadline:
+            self.cut_short = True
             return False
-        if (rate := self.run(trial)) <= self._rate * WORTHWHILE:
+        rate = self._bench.run([trial])[0].get("examples_per_second") or 0.0
+        self._trial_s = time.monotonic() - start - start_s
+        if rate <= self._rate * WORTHWHILE:
             return False
         self.best, self._rate = trial, rate
         return True

@@ -30,7 +30,7 @@ def plan(target: Target, options: Options) -> list[Trial]:
     # A CPU is too slow on the three networks for any input to hold it back, so a small one stands in.
     fed = [
         on_shards(models[0] if target.real_sizes else "small_cnn", batch)
-        for batch in STUDY_BATCHES[target.profile == "smoke" :]
+        for batch in STUDY_BATCHES[0 if whole else 1 :]
     ]
     inputs = [variant for trial in fed for variant in (trial, replace(trial, data="files"), _synthetic(trial))]
     predictions = [

@@ -27,17 +27,15 @@ def plan(target: Target, options: Options) -> list[Trial]:
 
 def _fine_tuning(target: Target, options: Options) -> Trial:
     from_file = options["weights"] not in (None, "random")
-    model = options["fine_tune"] or (
-        "inception_v4" if from_file else "small_cnn" if target.profile == "smoke" else "inception_v3"
-    )
+    # Compiling InceptionV3 alone would take a CPU a tenth of the quick profile's time.
+    affordable = "inception_v3" if target.real_sizes or target.profile == "standard" else "small_cnn"
+    model = options["fine_tune"] or ("inception_v4" if from_file else affordable)
     origin, file = weights.locate(model, options["weights"])
     dataset = images.locate(options["data"], target.most_images)
     knobs = {"output_units": dataset.classes}
     if not target.real_sizes and model != "small_cnn":
         knobs["image"] = MODELS[model].smallest["image"]
-    steps = options["steps"] or (
-        target.by_profile(0, 200, STUDY_STEPS, STUDY_STEPS) if target.real_sizes else target.by_profile(2, 2, 12, 0)
-    )
+    steps = options["steps"] or _steps(target, model)
     checkpoints = max(n for n in range(1, 11) if steps % n == 0 and (n <= 2 or steps >= 4 * n))
     trial = target.trial(
         model,
@@ -45,7 +43,7 @@ def _fine_tuning(target: Target, options: Options) -> Trial:
         task="convergence",
         data="shards",
         batch_size=STUDY_BATCH if target.real_sizes or target.profile == "standard" else 16,
-        learning_rate=FINE_TUNING_RATE,
+        learning_rate=None if model == "small_cnn" else FINE_TUNING_RATE,
         weights=origin,
         schedule=Schedule(checkpoints, steps // checkpoints),
         **dataset.settings(),
@@ -55,6 +53,12 @@ def _fine_tuning(target: Target, options: Options) -> Trial:
     return replace(
         trial, content_hash=digest([trial.content_hash, file_digest(file)]), paths={**trial.paths, "weights": str(file)}
     )
+
+
+def _steps(target: Target, model: str) -> int:
+    if target.real_sizes or model == "small_cnn":
+        return target.by_profile(2, 200, STUDY_STEPS, STUDY_STEPS)
+    return 12
 
 
 def follow_up(bench: Bench, target: Target, options: Options) -> None:

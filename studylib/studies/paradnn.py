@@ -142,7 +142,9 @@ def _real_models(target: Target, options: Options) -> list[Trial]:
             return 1 if model == "retinanet" else 4
         return REAL_MODELS[model] if target.device.kind == "tpu" else 8 if model == "retinanet" else 64
 
-    trials = [_trial(target, model, {"batch_size": batch(model)}) for model in models]
+    # At 640 pixels RetinaNet did not finish in ten minutes on the reference CPU.
+    shrunk = {} if target.real_sizes else {"retinanet": {"image": 128}}
+    trials = [_trial(target, model, {"batch_size": batch(model), **shrunk.get(model, {})}) for model in models]
     if "squeezenet" in models and (target.real_sizes or target.profile == "standard"):
         dataset = images.locate(None, target.most_images, flowers=True)
         trials.append(replace(trials[list(models).index("squeezenet")], data="shards", **dataset.settings()))

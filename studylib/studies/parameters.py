@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from studylib.errors import StudyError, listed, one_of, positive_number, whole_number
+from studylib.errors import StudyError, listed, one_of, positive_number, tell, whole_number
 from studylib.profiles import PROFILES
-from studylib.results import prices
+from studylib.results import devices, prices
 from studylib.trial import BACKENDS
 
 Parser = Callable[[str, object], Any]
@@ -26,7 +26,9 @@ def flag(name: str, value: object) -> bool:
 
 
 def price_table(_: str, value: object) -> str:
-    prices.read(Path(str(value)))  # so that a faulty table is refused before anything trains
+    listed_devices = prices.read(Path(str(value))).device  # so that a faulty table is refused before anything trains
+    if unknown := sorted(set(listed_devices) - set(devices.catalogue())):
+        tell(f"Not in the catalogue, so priced only where results have exactly this name: {', '.join(unknown)}.")
     return str(value)
 
 

@@ -122,6 +122,7 @@ def protocol(study: Study) -> Block:
                 done.curve.map(lambda curve: curve[-1]["step"]) != STUDY_STEPS,
                 f"fine-tuning did not take the study's {STUDY_STEPS:,} steps.",
             ),
+            (tuned.model == "small_cnn", "the small CNN stands in, with Adam. The standard profile runs InceptionV3."),
             (done.batch_size < STUDY_BATCH, f"fine-tuning ran below the study's batch of {STUDY_BATCH}."),
             (timed.precision == "mixed_float16", "float16 here is mixed precision, with float32 weights."),
             (

@@ -266,7 +266,3 @@ def software_stack(study: Study) -> Block:
 def _stack(row: dict[str, object], side: str = "") -> str:
     xla = {True: "XLA", False: "no XLA"}.get(row[f"{side}xla"], "")  # type: ignore[call-overload]
     return ", ".join(str(part) for part in (row[f"{side}software"], row[f"{side}libraries"], xla) if part)
-
-
-def plateau(_: Study) -> Block:
-    return theirs.plateau()

@@ -6,7 +6,7 @@ import pandas as pd
 
 from studylib.analysis.advice import Job
 from studylib.models import catalogue, user_files
-from studylib.report import advice, blocks, plots, words
+from studylib.report import advice, advice_text, blocks, plots, words
 from studylib.report.advice import Advice
 from studylib.report.blocks import Block, not_run, say
 from studylib.report.study import Study
@@ -69,12 +69,12 @@ def best_settings(found: Advice | None) -> Block:
 def ranking(found: Advice | None) -> Block:
     if found is None:
         return not_run(_NOTHING)
-    rows = advice.shown(found.rows)
+    rows = advice_text.shown(found.rows)
     known = rows[~rows.is_bound]
     caption = "Time for the whole job. Lines are the ranges of estimates; devices with only a bound are left out."
     return (
         plots.dots(known, "hours", known.setup, "Hours", caption, interval=("hours_low", "hours_high"))
-        + blocks.table(rows, advice.HEADINGS, advice.LEGEND)
+        + blocks.table(rows, advice_text.HEADINGS, advice_text.LEGEND)
         + say("To turn an estimate into a measurement:")
         + blocks.code(found.kaggle_command)
     )
@@ -88,8 +88,9 @@ def trust() -> Block:
         **{name: 100 * fits[name] for name in ("target", "error", "log_linear_error", "coverage")},
     )
     columns = {
-        "fitted_on": "Fitted on 40 runs of", "held_out": "Runs held out", "error": "Mean error (%)", "target": "Target (%)",
-        "met": "Met", "log_linear_error": "A log-linear fit's (%)", "coverage": "Within the 90% interval (%)",
+        "fitted_on": "Fitted on 40 runs of", "held_out": "Runs held out", "error": "Mean error (%)",
+        "target": "Target (%)", "met": "Met", "log_linear_error": "A log-linear fit's (%)",
+        "coverage": "Within the 90% interval (%)",
     }  # fmt: skip
     missed = fits[~fits.met]
     cnn = found["cnn"]

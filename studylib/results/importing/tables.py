@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from studylib.errors import StudyError
+from studylib.errors import StudyError, tell
 from studylib.results import spreadsheet
 from studylib.results.importing.entries import PRECISION_BY_KEY, Defaults, entry
 from studylib.results.privacy import without_paths
@@ -34,7 +34,8 @@ _HEADINGS = {
     "device": ("gpu", "hardware"),
     "model": ("network",),
     "batch_size": ("batch",),
-    "n_devices": ("devices", "gpus"),
+    "n_devices": ("devices", "gpus", "n gpus", "num gpus"),
+    "precision": ("dtype",),
     "examples_per_second": (*_RATES, "throughput"),
     "power_w": ("watts",),
 }
@@ -50,6 +51,8 @@ def read(path: Path, defaults: Defaults) -> list[Row]:
     ]
     if not rows:
         raise StudyError(f"{path} holds no training speed of your own. Import a table that does.")
+    if not all(row.get("precision") for row in rows):
+        tell(f"{path}: some rows state no precision, which is left unknown.")
     return rows
 
 
