@@ -10,6 +10,7 @@ sphinx:
   extra_extensions: [studylib.report.offline]
   config:
     html_math_renderer: mathml
+    html_context: {default_mode: auto}
     html_copy_source: false
     html_show_sourcelink: false
     myst_heading_anchors: 3

@@ -75,7 +75,14 @@ def test_a_worker_that_is_killed_or_hangs(bench, cpu, sent, status, cause):
 
 def stop_midway(arguments, out, sent):
     """Signals the run while a worker is busy, with one result stored. Returns what was stored by then."""
-    run = subprocess.Popen([*STUDYLIB, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    run = subprocess.Popen(
+        [*STUDYLIB, *arguments],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     wait_for(lambda: any(path.stat().st_size for path in out.glob("results/*.jsonl")) and busy_worker(run.pid))
     family = psutil.Process(run.pid).children(recursive=True)
     run.send_signal(sent)
