@@ -102,7 +102,7 @@ def trust() -> Block:
         )
         + say(
             *(
-                f"The target is missed on {row.fitted_on}. Fitted on all of its runs but a tenth, the error "
+                f"The target is missed on {row.fitted_on}. Fitted on up to 300 of its runs, the error "
                 f"is {row.error_with_all_runs:.1%}: "
                 + (
                     "so 40 runs are too few for its irregularities."
