@@ -5,7 +5,7 @@ comma := ,
 EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)cuda)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: book test lint constraints summary
+.PHONY: book test lint bench constraints summary
 
 book: .venv/installed
 	@$(BIN)/studylib run $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/installed
+	@$(BIN)/python benchmarks/peers.py $(ARGS)
 
 summary: .venv/installed
 	$(BIN)/python -m studylib.report.archive_summary

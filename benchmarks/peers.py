@@ -1,0 +1,191 @@
+"""The harness against plain `model.fit`, PyTorch eager and NumPy's matrix product, on this CPU: `make bench`."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+import timeit
+import venv
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from recording import about_this_run, save, save_option
+
+from studylib import paths
+from studylib.analysis.repeats import RATE
+from studylib.analysis.speedups import geometric_mean
+from studylib.errors import tell
+from studylib.results.rows import Row
+from studylib.results.store import Store
+from studylib.running.bench import Bench, LocalBench
+from studylib.running.sweep import Target
+from studylib.trial import Trial
+
+TORCH = "torch==2.13.0"
+TORCH_HOME = paths.ROOT / ".venv-torch"
+CASES: dict[str, tuple[str, dict[str, Any], int]] = {
+    "Small FC": ("fc", {"layers": 4, "nodes": 32}, 64),
+    "Large FC": ("fc", {"layers": 4, "nodes": 1024}, 512),
+    "Large FC, large batch": ("fc", {"layers": 2, "nodes": 2048}, 4096),
+    "Small CNN": ("small_cnn", {}, 128),
+    "Large CNN": ("cnn", {"filters": 32, "blocks": 2, "image": 96}, 16),
+    "Small RNN": ("rnn", {"length": 30}, 64),
+    "Large RNN": ("rnn", {"layers": 2, "embedding": 400, "length": 30, "vocabulary": 1024}, 32),
+    "ResNet-50": ("resnet50", {}, 4),
+    "Transformer": ("transformer", {"layers": 2, "embedding": 256, "length": 32, "vocabulary": 8000}, 16),
+}
+MODES: dict[str, dict[str, Any]] = {
+    "TensorFlow": {"backend": "tensorflow", "xla": False},
+    "TensorFlow, XLA": {"backend": "tensorflow", "xla": True},
+    "JAX": {"backend": "jax", "xla": True},
+}
+# Keras also counts batch normalisation's statistics, and its LSTM has one bias where PyTorch's has two.
+PARAMETER_TOLERANCE = 0.01
+
+
+def install_pytorch() -> None:
+    if not (TORCH_HOME / TORCH).exists():
+        tell(f"Installing {TORCH} into {TORCH_HOME.name}; it takes several GB.")
+        venv.create(TORCH_HOME, with_pip=True)
+        subprocess.check_call([TORCH_HOME / "bin" / "python", "-m", "pip", "install", "--quiet", TORCH, "numpy"])
+        (TORCH_HOME / TORCH).touch()
+
+
+def in_pytorch(trial: Trial) -> Row:
+    case = {name: getattr(trial, name) for name in ("model", "knobs", "batch_size", "optimizer")}
+    script = Path(__file__).with_name("pytorch_peer.py")
+    return json.loads(subprocess.check_output([TORCH_HOME / "bin" / "python", script, json.dumps(case)]))
+
+
+def in_keras(bench: Bench, trial: Trial) -> Row:
+    (row,) = bench.run([trial])
+    if row["status"] != "ok":
+        raise click.ClickException(f"{trial.model} ended with {row['status']}: {row['reason']}")
+    return row
+
+
+def numpy_flops_per_s() -> float:
+    """The median rate at the better of two sizes."""
+    rates = []
+    for side in (2048, 4096):
+        left, right, product = np.random.default_rng(0).standard_normal((3, side, side), dtype=np.float32)
+        seconds = timeit.repeat(partial(np.matmul, left, right, out=product), number=1, repeat=4)[1:]
+        rates.append(2 * side**3 / statistics.median(seconds))
+    return max(rates)
+
+
+def best_mode(bench: Bench, trial: Trial) -> str:
+    """Chosen in runs of its own, so that a lucky run is not also the one reported."""
+    # TensorFlow's XLA takes seconds a step over a recurrent layer on a CPU.
+    modes = [mode for mode in MODES if (trial.model, mode) != ("rnn", "TensorFlow, XLA")]
+    tried = {mode: replace(trial, profile="quick", **MODES[mode]) for mode in modes}
+    return max(modes, key=lambda mode: in_keras(bench, tried[mode])[RATE])
+
+
+def one_round(bench: Bench, ours: Trial) -> dict[str, float]:
+    plain_fit = replace(ours, task="fit", **MODES["TensorFlow"])
+    sides: list[tuple[str, Callable[[], Any]]] = [
+        ("fit", partial(in_keras, bench, plain_fit)),
+        ("ours", partial(in_keras, bench, ours)),
+        ("pytorch", partial(in_pytorch, ours)),
+    ]
+    if ours.model == "fc" and ours.knobs["nodes"] != CASES["Small FC"][1]["nodes"]:
+        sides.insert(2, ("numpy", numpy_flops_per_s))
+    # Every other round runs backwards, so that a drifting machine favours no side.
+    found = {name: run() for name, run in (sides[::-1] if ours.repeat % 2 else sides)}
+    if abs(found["pytorch"]["parameters"] / found["ours"]["parameters"] - 1) > PARAMETER_TOLERANCE:
+        raise click.ClickException(f"PyTorch's {ours.model} has other parameters than Keras's. Bring them in line.")
+    rate = found["ours"][RATE]
+    flops_per_s = found["ours"]["flops_per_step"] * rate / ours.batch_size
+    return {
+        "step_ms": 1000 * ours.batch_size / rate,
+        "gflops": flops_per_s / 1e9,
+        "vs_fit": rate / found["fit"][RATE],
+        "vs_pytorch": rate / found["pytorch"][RATE],
+        "fraction_of_peak": flops_per_s / found.get("numpy", np.nan),
+    }
+
+
+def share_in_products(bench: Bench, out: Path, trial: Trial) -> float:
+    """The share of op time in matrix products and convolutions: the library kernels that no loop can speed up."""
+    row = in_keras(bench, replace(trial, task="ops", profile="quick"))
+    (record,) = (record for record in Store(out / "results").read(dict) if record["id"] == row["id"])
+    seconds = record["measurement"]["seconds_by_kind"]
+    return (seconds.get("matrix product", 0) + seconds.get("convolution", 0)) / sum(seconds.values())
+
+
+def isolation_s(bench: Bench, cpu: Target) -> float:
+    """A whole trial that trains nothing: fork, start the device, build a tiny model, store the result."""
+    tiny = cpu.trial("fc", {"layers": 1, "nodes": 2, "input_units": 2, "output_units": 2}, task="cost")
+    seconds = []
+    for repeat in range(11):
+        start = time.perf_counter()
+        in_keras(bench, replace(tiny, repeat=repeat))
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def with_spread(name: str, values: pd.Series) -> dict[str, float]:
+    if values.isna().any():
+        return {}
+    return {name: geometric_mean(values), f"{name}_low": values.min(), f"{name}_high": values.max()}
+
+
+def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
+    cpu = Target(*bench.hardware.choose("cpu", None), "standard")
+    trials = {name: cpu.trial(model, knobs, batch_size=batch) for name, (model, knobs, batch) in CASES.items()}
+    modes = {name: best_mode(bench, trial) for name, trial in trials.items()}
+    trials = {name: replace(trial, **MODES[modes[name]]) for name, trial in trials.items()}
+    runs = pd.DataFrame(
+        {"name": name, "round": n, **one_round(bench, replace(trial, repeat=n))}
+        for n in range(rounds)
+        for name, trial in trials.items()
+    )
+    models = []
+    for name, part in runs.groupby("name", sort=False):
+        trial = trials[name]
+        model = {"name": name, "knobs": trial.knobs, "batch_size": trial.batch_size, "mode": modes[name]}
+        for column in runs.columns[2:]:
+            model |= with_spread(column, part[column])
+        models.append(model | {"share_in_products": share_in_products(bench, out, trial)})
+    by_round = runs.groupby("round")[["vs_fit", "vs_pytorch"]].agg(geometric_mean)
+    best_fc = max(models, key=lambda model: model.get("fraction_of_peak", 0))
+    return {
+        **about_this_run(bench),
+        "pytorch": TORCH.partition("==")[2],
+        "rounds": rounds,
+        **with_spread("vs_fit", by_round.vs_fit),
+        **with_spread("vs_pytorch", by_round.vs_pytorch),
+        **{name: value for name, value in best_fc.items() if name.startswith("fraction_of_peak")},
+        "isolation_s": isolation_s(bench, cpu),
+        "models": models,
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True, help="About four minutes each.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line a model, then one for them all.")
+@save_option
+def main(rounds: int, as_json: bool, to_book: bool) -> None:
+    install_pytorch()
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        found = measure(bench, Path(out), rounds)
+    if to_book:
+        save("peers", found)
+    models = found.pop("models")
+    if as_json:
+        click.echo("\n".join(map(json.dumps, [*models, found])))
+    else:
+        click.echo(pd.DataFrame(models).set_index("name").drop(columns="knobs").round(2).fillna("").T.to_string())
+        click.echo(pd.Series(found).to_string())
+
+
+if __name__ == "__main__":
+    main()
