@@ -28,7 +28,11 @@ def fc(n: int, layers: int, nodes: int, input_units: int, output_units: int) -> 
 
 def small_cnn(n: int, image: int, output_units: int) -> Made:
     model = nn.Sequential(
-        *(part for size in ((1, 32), (32, 64)) for part in (nn.Conv2d(*size, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2))),
+        *(
+            part
+            for size in ((1, 32), (32, 64))
+            for part in (nn.Conv2d(*size, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2))
+        ),
         nn.Flatten(),
         nn.Dropout(0.25),
         nn.Linear(64 * (image // 4) ** 2, 128),
