@@ -1,9 +1,10 @@
 """Errors whose message is meant for the user, and the checks that raise them."""
 
+import contextlib
 import difflib
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class StudyError(ValueError):
@@ -20,6 +21,18 @@ class TrialFailed(Exception):
     def __init__(self, status: str, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+@contextlib.contextmanager
+def writing(place: object, chosen_by: str = "--out") -> Iterator[None]:
+    """Turns a full disk or a read-only folder into one message."""
+    try:
+        yield
+    except OSError as error:
+        raise StudyError(
+            f"Cannot write to {place}: {error.strerror or error}. "
+            f"Free some space, or name a writable folder with {chosen_by}. Stored results are unharmed."
+        ) from error
 
 
 def one_of(what: str, value: object, choices: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """Rendering the executed notebooks and the prose pages with Jupyter Book."""
 
+import errno
+import os
 import re
 import shutil
 import subprocess
@@ -8,25 +10,17 @@ import tempfile
 from pathlib import Path
 
 from studylib import paths, studies
-from studylib.errors import StudyError, tell
+from studylib.errors import StudyError, tell, writing
 from studylib.results import published
 
 
 def build_book(out: Path) -> Path:
     """Builds `out/html`, with warnings as errors. A failed build leaves the previous book in place."""
     tell("Building the book")
-    with tempfile.TemporaryDirectory(dir=out, prefix=".book-") as scratch:
+    with writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".book-") as scratch:
         source = Path(scratch) / "source"
         _stage(source, out / "notebooks")
-        command = [
-            "build",
-            str(source),
-            "--path-output",
-            scratch,
-            "--warningiserror",
-            "--keep-going",
-            "--quiet",
-        ]
+        command = ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "--quiet"]
         build = subprocess.run(
             [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", *command],
             capture_output=True,
@@ -34,6 +28,9 @@ def build_book(out: Path) -> Path:
             check=False,
         )
         if build.returncode:
+            for code in (errno.ENOSPC, errno.EDQUOT):
+                if os.strerror(code) in build.stderr:
+                    raise OSError(code, os.strerror(code))
             raise StudyError(f"Jupyter Book could not build the pages. Results are stored.\n{build.stderr[-3000:]}")
         shutil.rmtree(out / "html", ignore_errors=True)
         (Path(scratch) / "_build" / "html").rename(out / "html")

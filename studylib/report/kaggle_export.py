@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from studylib import paths, studies
-from studylib.errors import StudyError, one_of, tell
+from studylib.errors import StudyError, one_of, tell, writing
 from studylib.models import user_files
 from studylib.studies import parameters
 
@@ -70,12 +70,10 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
 
     slug = f"studylib-{name.replace('_', '-')}-{accelerator}"
     folder = out / "kaggle" / f"{name}-{accelerator}"
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.ipynb").write_text(text, encoding="utf-8")
         (folder / "kernel-metadata.json").write_text(json.dumps(_metadata(name, slug, accelerator, user), indent=2))
-    except OSError as error:
-        raise StudyError(f"Cannot write {folder}: {error.strerror}. Name a writable folder with --out.") from error
     return folder
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from studylib import host, paths, studies
-from studylib.errors import StudyError, one_of, tell
+from studylib.errors import StudyError, one_of, tell, writing
 from studylib.fetching import fetch_all
 from studylib.report.book import build_book
 from studylib.results import archives
@@ -83,19 +83,20 @@ def _execute(name: str, options: Options, out: Path) -> None:
     import papermill
 
     executed = out / "notebooks" / f"{name}.ipynb"
-    executed.parent.mkdir(parents=True, exist_ok=True)
     tell(f"{'Running' if options['train'] else 'Drawing'} {name}")
     start = time.monotonic()
     try:
-        papermill.execute_notebook(
-            paths.NOTEBOOKS / f"{name}.ipynb",
-            executed,
-            {parameter: value for parameter, value in options.items() if value is not None},
-            progress_bar=False,
-            stderr_file=sys.stderr if options["train"] or name == "findings" else None,
-            request_save_on_cell_execute=False,
-            extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
-        )
+        with writing(executed.parent):
+            executed.parent.mkdir(parents=True, exist_ok=True)
+            papermill.execute_notebook(
+                paths.NOTEBOOKS / f"{name}.ipynb",
+                executed,
+                {parameter: value for parameter, value in options.items() if value is not None},
+                progress_bar=False,
+                stderr_file=sys.stderr if options["train"] or name == "findings" else None,
+                request_save_on_cell_execute=False,
+                extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+            )
     except papermill.PapermillExecutionError as error:
         if error.ename == StudyError.__name__:
             raise StudyError(error.evalue) from error

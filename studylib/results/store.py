@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from studylib.errors import StudyError, tell
+from studylib.errors import tell, writing
 
 try:
     from orjson import loads
@@ -30,11 +30,10 @@ class Store:
 
     def check_writable(self) -> None:
         """Fails now, and not after the first trial has been paid for."""
-        try:
+        with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise self._cannot_write(error) from error
+            with tempfile.TemporaryFile(dir=self.folder, buffering=0) as file:
+                file.write(b"\n")  # a full disk still takes an empty file
 
     def append(self, record: Record) -> Record:
         return self.extend([record])[0]
@@ -43,7 +42,7 @@ class Store:
         """Adds all of the records, durably, or none of them."""
         stamped = [{"format": FORMAT, **record} for record in records]
         lines = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in stamped).encode()
-        try:
+        with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._own_file.open("ab", buffering=0) as file:
                 start, pending = file.tell(), memoryview(lines)
@@ -54,8 +53,6 @@ class Store:
                 except OSError:
                     file.truncate(start)
                     raise
-        except OSError as error:
-            raise self._cannot_write(error) from error
         return stamped
 
     def read(self, parse: Callable[[Record], T]) -> Iterator[T]:
@@ -66,12 +63,6 @@ class Store:
                 if record_id not in seen:
                     seen.add(record_id)
                     yield parsed
-
-    def _cannot_write(self, error: OSError) -> StudyError:
-        return StudyError(
-            f"Cannot write results to {self.folder}: {error.strerror}. "
-            "Free some space, or name a writable folder with --out. Stored results are unharmed."
-        )
 
 
 def _lines(path: Path) -> Iterator[bytes]:

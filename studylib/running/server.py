@@ -9,6 +9,7 @@ killed, it kills the worker and exits.
 
 import contextlib
 import ctypes
+import errno
 import gc
 import json
 import os
@@ -75,6 +76,8 @@ def _work(do: Callable[..., Reply], request: dict[str, Any], reply: IO[str], log
         json.dump(do(request["job"], request["payload"]), reply)
         reply.flush()
         code = 0
+    except OSError as error:
+        code = error.errno or 1
     finally:
         os._exit(code)
 
@@ -112,6 +115,8 @@ def _kill(pid: int) -> None:
 def _crash(code: int, output: str) -> Reply:
     if code == -signal.SIGKILL:
         return {"status": "error", "reason": "The worker was killed (SIGKILL), by a user or by the system."}
+    if code in (errno.ENOSPC, errno.EDQUOT):
+        return {"status": "error", "reason": "The temporary folder is full. Free some space, or set TMPDIR."}
     how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
     last_line = output.strip().rpartition("\n")[2][-300:]
     status = "oom" if "bad_alloc" in output else "error"

@@ -9,7 +9,7 @@ import tempfile
 from typing import Any, Self
 
 from studylib import host, paths
-from studylib.errors import StudyError
+from studylib.errors import StudyError, writing
 
 
 def onednn() -> str:
@@ -57,7 +57,8 @@ class _Server:
     def __init__(self, backend: str) -> None:
         if not hasattr(os, "fork"):
             raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
-        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
+        with writing("the temporary folder", "TMPDIR"):
+            self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
         environment = {
             "TF_ENABLE_ONEDNN_OPTS": onednn(),
             **os.environ,
