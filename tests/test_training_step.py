@@ -5,6 +5,7 @@ import pytest
 from helpers import TINY_FC, in_workers
 
 from studylib import host
+from studylib.timing.windows import within_epoch
 
 FC = {"model": "fc", "knobs": TINY_FC, "batch_size": 8, "optimizer": "rmsprop"}
 AGAINST_FIT = {
@@ -52,3 +53,10 @@ def test_a_scaling_series_pins_cores_and_grows_the_batch(bench, cpu):
     one, two = bench.run(cpu.scaling_series(cpu.trial("fc", TINY_FC), 8, [1, 2]))
     assert (one["status"], one["cpu_cores"], one["global_batch_size"]) == ("ok", 1, 8)
     assert (two["status"], two["cpu_cores"], two["global_batch_size"], two["n_devices"]) == ("ok", 2, 16, 1)
+
+
+def test_fit_is_timed_without_the_start_of_its_epoch():
+    ends = [100 + call / 8 for call in range(9)]
+    assert within_epoch(ends, 4, window_s=0.5) == [(0.5, 16, 16)] * 2
+    assert within_epoch(ends, 1, window_s=9) == [(1, 8, 8)]
+    assert within_epoch(ends[:3], 1, window_s=0.001) == [(0.125, 1, 1)] * 2

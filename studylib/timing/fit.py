@@ -11,45 +11,50 @@ from studylib import profiles
 from studylib.errors import TrialFailed
 from studylib.models.build import build
 from studylib.timing.stepper import backend_module
-from studylib.timing.windows import FEWEST_WINDOWS, OtherLoad, Window
+from studylib.timing.windows import FEWEST_WINDOWS, OtherLoad, Window, within_epoch
 from studylib.trial import Trial
 
 LARGEST_DATA_BYTES = 400e6
-WINDOWS_AN_EPOCH = 6  # starting an epoch has a cost of its own, which a short one would exaggerate
+MOST_GROWTH = 100  # from one epoch to the next, since two calls give only a rough speed
+
+
+class _Stopwatch(keras.callbacks.Callback):
+    # Keras then waits for each call's loss in a thread of its own, as it does with no callback.
+    async_safe = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ends: list[float] = []
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self.ends.append(time.perf_counter())
 
 
 def measure(trial: Trial) -> dict[str, Any]:
     backend_module(trial.backend).start_devices(trial)
-    recipe = build(trial)
-    model, batch = recipe.model, trial.batch_size
-    model.jit_compile, model.steps_per_execution = trial.xla, trial.steps_per_execution
-    one = recipe.batch(batch, trial.seed)
+    recipe, budget = build(trial), profiles.budget(trial.profile, trial.device_kind)
+    model, steps_a_call = recipe.model, trial.steps_per_execution
+    model.jit_compile, model.steps_per_execution = trial.xla, steps_a_call
+    batch = recipe.batch(trial.batch_size, trial.seed)
+    most_calls = int(LARGEST_DATA_BYTES / steps_a_call / sum(array.nbytes for array in keras.tree.flatten(batch)))
 
-    def epochs(count: int, steps: int) -> list[Window]:
-        inputs, targets = keras.tree.map_structure(lambda array: np.concatenate([array] * steps), one)
-        marks: list[float] = []
-
-        def mark(*_: Any) -> None:
-            marks.append(time.perf_counter())
-
-        # An epoch ends by reading its loss, which waits for the device.
-        clock = keras.callbacks.LambdaCallback(on_epoch_begin=mark, on_epoch_end=mark)
-        history = model.fit(inputs, targets, batch, epochs=count, verbose=0, callbacks=[clock])
+    def epoch(calls: int) -> list[Window]:
+        inputs, targets = keras.tree.map_structure(lambda array: np.concatenate([array] * calls * steps_a_call), batch)
+        stopwatch = _Stopwatch()
+        history = model.fit(inputs, targets, trial.batch_size, verbose=0, callbacks=[stopwatch])
         if not math.isfinite(history.history["loss"][-1]):
             raise TrialFailed("diverged", "The loss stopped being finite. Try a lower learning rate.")
-        return [Window(end - start, steps, steps) for start, end in zip(marks[::2], marks[1::2], strict=True)]
+        return within_epoch(sorted(stopwatch.ends), steps_a_call, budget.window_s)
 
-    unit = trial.steps_per_execution
-    first, warm = epochs(2, unit)
-    most = max(1, int(LARGEST_DATA_BYTES / sum(array.nbytes for array in keras.tree.flatten(one)) / unit))
-    epoch_s = WINDOWS_AN_EPOCH * profiles.budget(trial.profile, trial.device_kind).window_s
-    while warm.seconds < epoch_s / 2 and warm.steps < most * unit:
-        warm = epochs(2, unit * min(most, math.ceil(warm.steps / unit * epoch_s / warm.seconds)))[-1]
-    load = OtherLoad()
-    windows = epochs(1 + FEWEST_WINDOWS, warm.steps)[1:]  # a call's first epoch also sets up its input
-    return {
-        "parameters": model.count_params(),
-        "compile_s": first.seconds,
-        "windows": windows,
-        "other_load": load.share(),
-    }
+    def longer_epoch(last: list[Window]) -> list[Window]:
+        calls, seconds = sum(w.steps for w in last) / steps_a_call, sum(w.seconds for w in last)
+        wanted = max(FEWEST_WINDOWS, min(math.ceil(calls * budget.total_s / seconds), int(calls * MOST_GROWTH)))
+        return epoch(max(2, min(1 + wanted, most_calls)))
+
+    start = time.perf_counter()
+    last = epoch(2)
+    compile_s, load = time.perf_counter() - start, OtherLoad()
+    windows: list[Window] = []
+    while len(windows) < FEWEST_WINDOWS or sum(window.seconds for window in windows) < budget.total_s / 2:
+        windows += (last := longer_epoch(last))
+    return {"parameters": model.count_params(), "compile_s": compile_s, "windows": windows, "other_load": load.share()}

@@ -1,5 +1,6 @@
 """Timing whole steps, window by window, until the interval is tight or the budget is spent."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -42,6 +43,17 @@ def time_windows(run: Callable[[int], Window], steps: int, budget: Budget, short
         )
         if done and spent >= shortest_s:
             return windows
+
+
+def within_epoch(ends: list[float], steps_a_call: int, window_s: float) -> list[Window]:
+    """Windows from the times at which `fit`'s calls ended.
+
+    They leave out the epoch's start, which can pause for half a second and which a short epoch would exaggerate.
+    """
+    calls = len(ends) - 1
+    count = min(calls, max(1, int((ends[-1] - ends[0]) / window_s)))
+    edges = itertools.pairwise(calls * n // count for n in range(count + 1))
+    return [Window(ends[b] - ends[a], (b - a) * steps_a_call, (b - a) * steps_a_call) for a, b in edges]
 
 
 class OtherLoad:
