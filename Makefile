@@ -24,6 +24,7 @@ bench: .venv/installed
 
 summary: .venv/installed
 	$(BIN)/python -m studylib.report.archive_summary
+	$(BIN)/python -m studylib.report.readme_figure
 
 constraints: .venv/installed
 	$(BIN)/python -m pip install --quiet uv

@@ -52,6 +52,10 @@ def say(*sentences: str) -> Block:
     return Block(f"<p>{escape(text)}</p>" if text else "")
 
 
+def point(subject: str, text: str) -> Block:
+    return Block(f"<p><b>{escape(subject)}.</b> {escape(text)}</p>")
+
+
 def note(text: str) -> Block:
     return Block(f'<p class="study-note">{escape(text)}</p>')
 

@@ -2,16 +2,20 @@
 
 import importlib
 
+import pandas as pd
+
 from studylib import studies
+from studylib.analysis.money import break_even_speedup, rental_cost
 from studylib.analysis.repeats import RATE
-from studylib.report import blocks, sections, words
+from studylib.report import archive_summary, blocks, plots, sections, words
 from studylib.report.blocks import Block, link, note
-from studylib.report.chapters import tpu_vs_v100
 from studylib.report.study import Study
 from studylib.running import hardware
 from studylib.running.workers import Workers
 
 MOST_LISTED = 500
+IMAGES = 1_000_000
+BRIDGE_CHAPTER = "p100_vs_1080ti"  # it shows every stored ResNet-50 run
 QUESTIONS = {
     "tpu_vs_v100": "What does it cost to reach a target loss?",
     "cpu_gpu_tpu": "How does one program fare on a CPU, a GPU and a TPU?",
@@ -39,12 +43,66 @@ def provenance(study: Study) -> Block:
     return sum(notes, Block())
 
 
+def answer(study: Study) -> Block:
+    """A sentence for each kind of work."""
+    rows = _resnet_costs(study)
+    rented = rows[rows.device_kind != "cpu"].dropna(subset="on_demand_usd")
+    fastest, cheapest, cpus = rows.iloc[0], rented.loc[rented.on_demand_usd.idxmin()], rows[rows.device_kind == "cpu"]
+    cpu = cpus.sort_values("origin", key=lambda origin: origin == "published", kind="stable").iloc[0]
+    half = rows[rows.precision.str.contains("16")]
+    found = archive_summary.statistics()
+    by_kind = {
+        "Image networks": (
+            f"For {IMAGES:,} images of ResNet-50, the fastest is the {_time_and_cost(fastest)}. "
+            + ("It is also" if cheapest.name == fastest.name else f"The {_time_and_cost(cheapest)} is")
+            + f" the cheapest accelerator to rent. {len(half)} of the {len(rows)} best runs use half precision."
+        ),
+        "A CPU": (
+            f"For the same work, the {_time_and_cost(cpu)} takes {words.times(cpu.seconds / fastest.seconds)} as long."
+        ),
+        "Fully connected networks": (
+            f"A TPU v2 board is {words.times(found['speedup_at_smallest_batch'])} as fast as a V100 at the smallest "
+            f"batch and {words.times(found['speedup_at_largest_batch'])} at the largest (published), for "
+            f"{words.times(break_even_speedup(study.prices, 'tpu-v2-8', 'v100'))} the rent. Much of that lead may be "
+            "the V100's input pipeline."
+        ),
+    }
+    page = sum((blocks.point(kind, text) for kind, text in by_kind.items()), Block())
+    own = "studylib advise measures it, and ranks every device by time, cost and energy."
+    return blocks.answer(page + blocks.point("Your own model", own))
+
+
+def _resnet_costs(study: Study) -> pd.DataFrame:
+    rows = sections.bridge_rows(study.chapter(BRIDGE_CHAPTER))
+    seconds = IMAGES / rows[RATE]
+    return rental_cost(rows, study.prices, seconds).assign(seconds=seconds)
+
+
+def _time_and_cost(row: pd.Series) -> str:
+    rent = f", about {words.dollars(row.on_demand_usd)} rented" if pd.notna(row.on_demand_usd) else ""
+    return f"{words.device(row)} ({words.duration(row.seconds)}, {row.origin}{', unstable' * row.unstable}{rent})"
+
+
 def speed(study: Study) -> Block:
-    return sections.bridge(study.chapter("p100_vs_1080ti"))
+    return sections.bridge(study.chapter(BRIDGE_CHAPTER))
 
 
 def cost(study: Study) -> Block:
-    return tpu_vs_v100.cost_figure(study)
+    rows = _resnet_costs(study)
+    labels = words.labels(rows, "device") + ", in " + rows.seconds.map(words.duration)
+    caption = (
+        "The speeds above at on-demand prices, for devices that can be rented. Unless you gave your own, prices are "
+        "undated, and for the device alone; a CPU's is estimated by the core."
+    )
+    return plots.dots(rows, "on_demand_usd", labels, f"US dollars for {IMAGES:,} images of ResNet-50", caption)
+
+
+def by_model() -> Block:
+    return archive_summary.picture(
+        "speedup_by_batch",
+        "No device wins everywhere: a TPU v2 board over a V100 on fully connected networks, as medians over depths.",
+        "Heat map of the TPU's speedup over the V100, by layer width and batch size.",
+    )
 
 
 def machines(study: Study) -> Block:

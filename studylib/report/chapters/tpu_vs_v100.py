@@ -86,7 +86,7 @@ def time_and_cost(study: Study) -> Block:
     return study.ordered(_our_costs(study), _their_costs(study))
 
 
-def cost_figure(study: Study) -> Block:
+def _cost_figure(study: Study) -> Block:
     costs = published_costs(study)
     costs = costs[costs.series == "v0.5"]
     labels = words.labels(costs, "device") + " (" + (costs.minutes * 60).map(words.duration) + ")"
@@ -102,7 +102,7 @@ def _their_costs(study: Study) -> Block:
     }  # fmt: skip
     return (
         say("The study's own times are in charts that we cannot read, so another workload stands in for its hardware.")
-        + cost_figure(study)
+        + _cost_figure(study)
         + blocks.table(
             costs.assign(setup=words.labels(costs, "device")),
             columns,
