@@ -15,7 +15,7 @@ from studylib import paths
 from studylib.analysis import cnn_time, estimates, fit_step_time, pool
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.step_time import KNOBS
-from studylib.report.advice import cnn_evidence
+from studylib.report.advice.elsewhere import cnn_evidence
 from studylib.results import archives, published, table
 from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target

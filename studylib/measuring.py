@@ -45,8 +45,7 @@ def stream(
         settings["timeout_s"] = positive_number("The timeout", timeout)
     if memory_cap is not None:
         settings["memory_cap_gb"] = positive_number("The memory cap", memory_cap)
-    shapes = input_shape.split(";") if isinstance(input_shape, str) else input_shape
-    settings |= {"custom_objects": custom_objects, "input_shape": shapes, "loss": loss, "optimizer": optimizer}
+    settings |= {"custom_objects": custom_objects, "input_shape": input_shape, "loss": loss, "optimizer": optimizer}
 
     def plan(bench: Bench) -> list[Trial]:
         trials = cross_product(

@@ -9,7 +9,8 @@ from studylib.analysis.cnn_time import leave_one_model_out
 from studylib.analysis.step_time import terms
 from studylib.errors import StudyError
 from studylib.models.catalogue import resolve_knobs
-from studylib.report.advice import accuracy, advise, cnn_evidence
+from studylib.report.advice import advise
+from studylib.report.advice.elsewhere import accuracy, cnn_evidence
 from studylib.results import prices, published
 from studylib.running.sweep import combinations
 from studylib.studies import parameters, your_model
@@ -98,3 +99,24 @@ def test_the_shipped_cnn_estimator_beats_scaling_by_peak():
     )
     assert ours == pytest.approx(accuracy()["cnn"]["error"], rel=0.01)
     assert ours < by_peak
+
+
+def test_earlier_searches_do_not_answer_for_other_options():
+    costs = {"model_kind": "other", "parameters": 9, "matrix_flops_per_step": 9, "winograd_flops_per_step": 0}
+    stored = rows(
+        record(task="cost", measurement=costs | {"activation_bytes": 9}),
+        record(100, task="fit", batch_size=32),
+        record(900, task="fit", batch_size=512, steps_per_execution=8),
+        record(300, task="fit", batch_size=128),
+        record(400, task="fit", batch_size=128, steps_per_execution=8),
+        record(5000, task="fit", batch_size=32, optimizer="adam"),
+    )
+
+    def here(**given):
+        options = parameters.parse(your_model.PROTOCOL.parameters, given)
+        row = advise(stored, stored.iloc[0], Job(1000, 1), prices.load(), options).rows.iloc[0]
+        return round(row.plain_examples_per_second), round(row.examples_per_second)
+
+    assert here() == (100, 900)
+    assert here(batch_size=128) == (300, 900)
+    assert here(max_batch_size=128) == (100, 400)

@@ -12,6 +12,7 @@ from studylib.analysis.step_time import TERMS, log_seconds
 ESTIMATE_BATCH = {"fc": 512, "cnn": 64}
 WINOGRAD_GAIN = 2.25  # F(2x2, 3x3) takes 16 multiplications where the direct method takes 36
 CNN_REACH = 4  # how far, in FLOPs an example, a CNN may lie outside the published ones
+WITHOUT_FAST_HALF = ("gtx-1080-ti",)
 _BYTES_A_WEIGHT = 16  # the weight, its gradient and two slots of the optimizer
 
 
@@ -84,7 +85,7 @@ def bounds(cost: Any, specs: pd.DataFrame) -> pd.DataFrame:
     """The speed at each device's specified peak, which no program beats."""
     peak = specs[["float32_tflops", "tf32_tflops", "half_tflops"]].max(axis=1) * 1e12
     # Where a card has tensor cores of unknown speed, its float32 peak is no bound.
-    known = specs.half_tflops.notna() | (specs.device == "gtx-1080-ti")
+    known = specs.half_tflops.notna() | specs.device.isin(WITHOUT_FAST_HALF)
     flops = per_example(cost)["flops"]
     found = specs.assign(device_name=specs.name, source="specs", **{RATE: peak / flops if flops else np.nan})[known]
     evidence = "no evidence covers a model of this kind and size, so this is only the roofline bound"

@@ -89,6 +89,12 @@ def title(model: str) -> str:
     return MODELS[model].title if model in MODELS else model
 
 
+def native_image(model: str) -> int | None:
+    """The image size that a real network was designed for. Generated CNNs have none."""
+    defaults = MODELS[model].defaults if model in MODELS and model != "cnn" else {}
+    return int(defaults["image"]) if "image" in defaults else None
+
+
 def default_xla(model: str, backend: str, device_kind: str) -> bool:
     """JAX always compiles. XLA slows TensorFlow's CPU convolutions, and cannot use cuDNN's RNNs."""
     if backend == "jax":

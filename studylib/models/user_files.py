@@ -54,7 +54,7 @@ def without_weights(path: Path) -> bytes:
 
 
 def describe(
-    model: str, custom_objects: str | None, input_shape: Sequence[str], loss: str | None
+    model: str, custom_objects: str | None, input_shape: Sequence[str] | str | None, loss: str | None
 ) -> tuple[str, Knobs, dict[str, Any]]:
     """A trial's model name, knobs and further settings. The knob `version` is a hash of the files."""
     path, function = split(model)
@@ -66,7 +66,8 @@ def describe(
     content_hash = digest([hashlib.sha256(content).hexdigest() for content in contents])
     knobs: Knobs = {"version": content_hash[:8]}
     if input_shape:
-        knobs["input_shape"] = ";".join(map(_shape, input_shape))
+        shapes = input_shape.split(";") if isinstance(input_shape, str) else input_shape
+        knobs["input_shape"] = ";".join(map(_shape, shapes))
     if loss:
         knobs["loss_name"] = loss
     return f"{path.name}:{function}" if function else path.name, knobs, {"content_hash": content_hash, "paths": files}

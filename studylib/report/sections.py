@@ -11,7 +11,7 @@ from studylib.analysis.amdahl import TOLERANCE
 from studylib.analysis.capacity import largest_batches
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.datasets import images
-from studylib.models.catalogue import MODELS, workload
+from studylib.models.catalogue import MODELS, native_image, workload
 from studylib.report import blocks, plots, words
 from studylib.report.blocks import Block, not_run, note, say
 from studylib.report.study import BRIDGE_MODEL, Study
@@ -172,14 +172,13 @@ def departures(*found: tuple[object, str]) -> Block:
 
 
 def image_departures(rows: pd.DataFrame, wanted: str, remedy: str) -> Block:
-    native = rows.model.map({name: entry.defaults.get("image") for name, entry in MODELS.items()}).astype(float)
     return departures(
         (
             rows.dataset == images.STAND_IN,
             f"{wanted} was not at hand, so the images are JPEGs written from scikit-learn's digits. {remedy}",
         ),
         (
-            rows.image < native,
+            rows.image < rows.model.map(native_image).astype(float),
             "some networks ran on shrunken images, to fit a CPU's time. They are never set against full-sized ones.",
         ),
     )

@@ -40,7 +40,7 @@ def model(row: Any) -> str:
         return f"CNN {row['blocks']:.0f} {row['block']} x{row['filters']:.0f}, {row['image']:.0f} px"
     if row["model"] == "rnn" and pd.notna(row["layers"]):
         return f"RNN {row['layers']:.0f} {row['cell']} x{row['embedding']:.0f}"
-    native = catalogue.MODELS[row["model"]].defaults.get("image") if row["model"] in catalogue.MODELS else None
+    native = catalogue.native_image(row["model"])
     return f"{name} {row['image']:.0f} px" if native and pd.notna(row["image"]) and row["image"] != native else name
 
 

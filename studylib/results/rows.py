@@ -18,8 +18,7 @@ _SETTINGS = (
 _COPIED = {
     "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
     "build_s", "compile_s", "first_call_s", "peak_host_bytes", "model_kind", "matrix_layers", "input_values",
-    "recurrent",
-    "winograd_flops_per_step",
+    "recurrent", "winograd_flops_per_step",
 }  # fmt: skip
 _BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 

@@ -18,9 +18,9 @@ TEXT = (
 COUNTS = (
     "n_devices", "n_replicas", "cpu_cores", "batch_size", "global_batch_size", "parameters", "repeat", "seed",
     "layers", "nodes", "input_units", "output_units", "image", "train_examples", "peak_host_bytes",
-    "steps_per_execution", "matrix_layers",
-    "winograd_flops_per_step", "input_values", "blocks", "filters", "embedding", "length", "vocabulary",
-    "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
+    "steps_per_execution", "blocks", "filters", "embedding", "length", "vocabulary", "matrix_layers", "input_values",
+    "flops_per_step", "matrix_flops_per_step", "winograd_flops_per_step", "bytes_per_step", "activation_bytes",
+    "layer_calls",
 )  # fmt: skip
 NUMBERS = (
     "examples_per_second", "low", "high", "power_w", "learning_rate", "memory_cap_gb", "build_s", "compile_s",

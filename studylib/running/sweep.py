@@ -63,7 +63,7 @@ class Target:
         model: str,
         knobs: Mapping[str, object] | None = None,
         custom_objects: str | None = None,
-        input_shape: Sequence[str] = (),
+        input_shape: Sequence[str] | str | None = None,
         loss: str | None = None,
         optimizer: str | None = None,
         **settings: Any,

@@ -29,10 +29,12 @@ def checked_cost(bench: Bench, trial: Trial) -> Row:
 
 def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int | None, largest: int | None) -> None:
     """Stores a plain `fit`, the harness at each setting tried, the roofline, and `fit` at the best settings."""
+    if batch and largest and batch > largest:
+        raise StudyError(f"The batch size, {batch}, is above the largest allowed, {largest}. Change one of them.")
     search = _Search(bench, time.monotonic() + budget_s)
     with bench.limited_to(budget_s + GRACE_S):
         cost = checked_cost(bench, trial)
-        batch = batch or _first_batch(target, cost["flops_per_step"] / cost["batch_size"])
+        batch = batch or min(_first_batch(target, cost["flops_per_step"] / cost["batch_size"]), largest or KERAS_BATCH)
         # What `fit` does unless told otherwise: one device, TF32 and XLA on a GPU.
         default = "tf32" if "tf32" in target.device.native_precisions else "float32"
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
@@ -41,7 +43,7 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
         if not search.consider(first):
             return
-        _vary(search, target, largest or max(batch, LARGEST_BATCH))
+        _vary(search, target, largest or max(batch, LARGEST_BATCH), cost["recurrent"])
         best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
         for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
             search.consider(replace(search.best, n_replicas=cards))
@@ -55,14 +57,15 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         bench.problems.append(CUT_SHORT)
 
 
-def _vary(search: "_Search", target: Target, largest: int) -> None:
+def _vary(search: "_Search", target: Target, largest: int, recurrent: bool) -> None:
     """The knobs that usually gain most come first."""
     for precision in set(target.device.native_precisions) & {target.half_precision}:
         search.consider(replace(search.best, precision=precision))
     while search.best.batch_size < largest and search.step_s < LONGEST_STEP_S:
         if not search.consider(replace(search.best, batch_size=min(4 * search.best.batch_size, largest))):
             break
-    if search.best.backend == "tensorflow":
+    # With recurrent layers, TensorFlow's XLA displaces cuDNN on a GPU and takes seconds a step on a CPU.
+    if search.best.backend == "tensorflow" and not recurrent:
         search.consider(replace(search.best, xla=not search.best.xla))
     for backend in sorted(set(target.device.backends) - {search.best.backend}):
         search.consider(replace(search.best, backend=backend, xla=backend == "jax" or search.best.xla), BACKEND_START_S)

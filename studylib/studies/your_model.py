@@ -22,11 +22,10 @@ def _model(name: str, value: object) -> str:
 
 
 def _trial(target: Target, options: Options) -> Trial:
-    shapes = options["input_shape"].split(";") if options["input_shape"] else ()
     return target.any_model(
         options["model"] or EXAMPLE_MODEL,
         custom_objects=options["custom_objects"],
-        input_shape=shapes,
+        input_shape=options["input_shape"],
         loss=options["loss"],
         optimizer=options["optimizer"],
     )

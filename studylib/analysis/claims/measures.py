@@ -8,7 +8,7 @@ from studylib.analysis.amdahl import serial_fractions
 from studylib.analysis.claims.verdicts import Evidence, Figures
 from studylib.analysis.repeats import RATE, is_whole_device, pool
 from studylib.analysis.speedups import feeding_shares, precision_gains, ratio_by_workload
-from studylib.models.catalogue import MODELS
+from studylib.models.catalogue import native_image
 
 Measure = Callable[[Evidence], Figures]
 
@@ -20,8 +20,7 @@ P100, GTX_1080_TI, V100 = (f"device == '{device}'" for device in ("p100", "gtx-1
 def select(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.DataFrame:
     """Rows of one task that meet every condition. Shrunken images say nothing of a study's networks."""
     rows = evidence.rows[evidence.rows.task == task]
-    native = rows.model.map({name: entry.defaults.get("image") for name, entry in MODELS.items() if name != "cnn"})
-    rows = rows[~(rows.image < native.astype(float))]
+    rows = rows[~(rows.image < rows.model.map(native_image).astype(float))]
     for condition in conditions:
         rows = rows[rows.eval(condition, engine="python")] if len(rows) else rows
     return rows

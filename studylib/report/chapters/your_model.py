@@ -6,13 +6,13 @@ import pandas as pd
 
 from studylib.analysis.advice import Job
 from studylib.models import catalogue, user_files
-from studylib.report import advice, advice_text, blocks, plots, words
-from studylib.report.advice import Advice
+from studylib.report import advice, blocks, plots, words
+from studylib.report.advice import Advice, elsewhere, wording
 from studylib.report.blocks import Block, not_run, say
 from studylib.report.study import Study
 from studylib.results import table
 from studylib.studies.parameters import Options
-from studylib.studies.your_model import EXAMPLE_JOB
+from studylib.studies.your_model import EXAMPLE_JOB, PROTOCOL
 
 _NOTHING = "no model has been searched yet. To search yours: studylib advise MODEL --examples N --epochs E"
 
@@ -22,35 +22,32 @@ def job(study: Study) -> Job:
     return Job(examples, epochs, study.options.get("deadline"))
 
 
-def advise(study: Study) -> Advice | None:
+def advise(study: Study, keep_paths: bool = False) -> Advice | None:
     """For the model that the parameters name, else the one searched last. This machine's rows come before others'."""
-    costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"], ascending=[True, True])
-    options = (
-        dict.fromkeys(("model", "custom_objects", "input_shape", "loss", "optimizer", "max_batch_size")) | study.options
-    )
+    options: Options = dict.fromkeys(PROTOCOL.parameters) | study.options
+    costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"])
     if options["model"]:
-        costs = costs[costs.workload == _workload(options)]
+        workload, optimizer = _asked_for(options)
+        costs = costs[(costs.workload == workload) & (costs.optimizer == optimizer)]
     if costs.empty:
         return None
-    cost = costs.iloc[-1]
-    # A page names the model's files, but not where this machine keeps them.
-    named = {"model": cost.model, "custom_objects": options["custom_objects"] and Path(options["custom_objects"]).name}
-    shown = (
-        options
-        | {"examples": job(study).examples, "epochs": job(study).epochs}
-        | ({} if options.get("as_typed") else named)
-    )
+    cost, work = costs.iloc[-1], job(study)
+    options |= {"examples": work.examples, "epochs": work.epochs}
+    if not keep_paths:  # a page names the reader's files, but not where this machine keeps them
+        options |= {name: Path(options[name]).name for name in ("custom_objects", "prices") if options[name]}
+        options["model"] = cost.model
     rows = table.join([study.stored, study.reference]) if study.uses_reference else study.stored
-    return advice.advise(rows, cost, job(study), study.prices, shown)
+    return advice.advise(rows, cost, work, study.prices, options)
 
 
-def _workload(options: Options) -> str:
-    if not user_files.is_own(options["model"]):
-        return catalogue.workload(options["model"], catalogue.resolve_knobs(options["model"], {}))
-    shapes = options["input_shape"].split(";") if options["input_shape"] else ()
-    return catalogue.workload(
-        *user_files.describe(options["model"], options["custom_objects"], shapes, options["loss"])[:2]
-    )
+def _asked_for(options: Options) -> tuple[str, str]:
+    """The workload and the optimizer."""
+    model = options["model"]
+    if user_files.is_own(model):
+        name, knobs, _ = user_files.describe(model, options["custom_objects"], options["input_shape"], options["loss"])
+        return catalogue.workload(name, knobs), options["optimizer"] or "own"
+    entry = catalogue.MODELS[model]
+    return catalogue.workload(model, entry.defaults), options["optimizer"] or entry.optimizer
 
 
 def answer(study: Study, found: Advice | None = None) -> Block:
@@ -69,19 +66,19 @@ def best_settings(found: Advice | None) -> Block:
 def ranking(found: Advice | None) -> Block:
     if found is None:
         return not_run(_NOTHING)
-    rows = advice_text.shown(found.rows)
+    rows = wording.shown(found.rows)
     known = rows[~rows.is_bound]
     caption = "Time for the whole job. Lines are the ranges of estimates; devices with only a bound are left out."
     return (
         plots.dots(known, "hours", known.setup, "Hours", caption, interval=("hours_low", "hours_high"))
-        + blocks.table(rows, advice_text.HEADINGS, advice_text.LEGEND)
+        + blocks.table(rows, wording.HEADINGS, wording.LEGEND)
         + say("To turn an estimate into a measurement:")
         + blocks.code(found.kaggle_command)
     )
 
 
 def trust() -> Block:
-    found = advice.accuracy()
+    found = elsewhere.accuracy()
     fits = pd.DataFrame(found["fc"]).assign(origin="estimated")
     fits = fits.assign(
         met=fits.error <= fits.target,

@@ -102,9 +102,7 @@ HEADINGS = {
     "break_even_hours": "Buying wins after (hours)", "fits_in_memory": "Fits", "evidence": "Evidence",
 }  # fmt: skip
 LEGEND = (
-    "* No device with a known speed that can be had today beats it on both time and cost. Default prices are "
-    "undated; energy is "
-    "at the card's "
-    "power limit unless measured; Kaggle's free hours are assumed to be "
+    "* No device with a known speed that can be had today beats it on both time and cost. Default prices are undated; "
+    "energy is at the card's power limit unless measured; Kaggle's free hours are assumed to be "
     f"{advice.KAGGLE_HOURS['t4']} a week on a GPU and {advice.KAGGLE_HOURS['tpu-v5e-8']} on a TPU."
 )
