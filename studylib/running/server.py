@@ -34,6 +34,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not pass for a reply
 
+    gc.disable()  # the imports leave little garbage, and looking for it slows them
     from studylib.running import worker
     from studylib.timing.stepper import backend_module
 
@@ -41,6 +42,7 @@ def serve() -> None:
     with contextlib.suppress(ImportError):
         import tensorflow  # noqa: F401 (seeding Keras imports it, under JAX too)
     gc.freeze()  # or each worker's first collection would touch, and so copy, every imported object
+    gc.enable()
     for line in sys.stdin:
         print(json.dumps(_supervise(worker.do, json.loads(line))), file=replies, flush=True)
 
