@@ -17,6 +17,7 @@ sphinx:
     nb_code_prompt_show: Code
     nb_code_prompt_hide: Hide code
     html_theme_options:
+      navbar_persistent: []  # the side bar has the search field
       use_download_button: false
       use_fullscreen_button: false
       home_page_in_toc: true

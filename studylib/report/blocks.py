@@ -13,7 +13,8 @@ from studylib.report.style import drawing
 from studylib.results import export, published
 from studylib.results.importing import NOTEBOOK_MIME
 
-LONGEST_OPEN_TABLE = 12
+LONGEST_OPEN_TABLE = 16
+MOST_OPEN_CAVEATS = 2
 WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
 
 
@@ -140,9 +141,11 @@ def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
         for source in str(text).split(", ")
     }
     sources = published.read("sources")
-    caveats = "".join(
+    caveats = [
         f"<li><b>{escape(source.source)}</b>: {escape(source.caveat)}</li>"
         for source in sources[sources.source.isin(used)].itertuples()
-    )
-    listing = f'<ul class="study-caveats">{caveats}</ul>' if caveats else ""
+    ]
+    listing = f'<ul class="study-caveats">{"".join(caveats)}</ul>' if caveats else ""
+    if len(caveats) > MOST_OPEN_CAVEATS:
+        listing = f"<details><summary>Caveats of its {len(caveats)} sources</summary>{listing}</details>"
     return f"<figcaption><p>{escape(text)} {data.html}</p>{listing}</figcaption>"

@@ -95,7 +95,7 @@ def _execute(name: str, options: Options, out: Path) -> None:
                 progress_bar=False,
                 stderr_file=sys.stderr if options["train"] or name == "findings" else None,
                 request_save_on_cell_execute=False,
-                extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+                extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
             )
     except papermill.PapermillExecutionError as error:
         if error.ename == StudyError.__name__:

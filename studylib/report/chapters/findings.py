@@ -32,9 +32,10 @@ def provenance(study: Study) -> Block:
         notes = [note(problem) for problem in hardware.detect(workers).problems]
     borrowed = [name for name in studies.EXPERIMENTS if study.chapter(name).uses_reference]
     if borrowed:
+        which = "" if len(borrowed) == len(studies.EXPERIMENTS) else f" for {words.listing(borrowed)}"
         notes.append(
             note(
-                f"Measured rows for {words.listing(borrowed)} are the project's reference run, on "
+                f"Measured rows{which} are the project's reference run, on "
                 f"{words.listing(study.reference.device_name)}. To measure your own machine: make book"
             )
         )
@@ -49,17 +50,14 @@ def answer(study: Study) -> Block:
     rented = rows[rows.device_kind != "cpu"].dropna(subset="on_demand_usd")
     fastest, cheapest, cpus = rows.iloc[0], rented.loc[rented.on_demand_usd.idxmin()], rows[rows.device_kind == "cpu"]
     cpu = cpus.sort_values("origin", key=lambda origin: origin == "published", kind="stable").iloc[0]
-    half = rows[rows.precision.str.contains("16")]
+    rival = "" if cheapest.name == fastest.name else f" The {words.device(cheapest)}, at {_time_and_cost(cheapest)},"
     found = archive_summary.statistics()
     by_kind = {
         "Image networks": (
-            f"For {IMAGES:,} images of ResNet-50, the fastest is the {_time_and_cost(fastest)}. "
-            + ("It is also" if cheapest.name == fastest.name else f"The {_time_and_cost(cheapest)} is")
-            + f" the cheapest accelerator to rent. {len(half)} of the {len(rows)} best runs use half precision."
+            f"The {words.device(fastest)} is fastest: it trains ResNet-50 on {IMAGES:,} images in "
+            f"{_time_and_cost(fastest)}.{rival or ' It'} is the cheapest accelerator to rent for that."
         ),
-        "A CPU": (
-            f"For the same work, the {_time_and_cost(cpu)} takes {words.times(cpu.seconds / fastest.seconds)} as long."
-        ),
+        "On a CPU": f"The {words.device(cpu)} needs {_time_and_cost(cpu)}.",
         "Fully connected networks": (
             f"A TPU v2 board is {words.times(found['speedup_at_smallest_batch'])} as fast as a V100 at the smallest "
             f"batch and {words.times(found['speedup_at_largest_batch'])} at the largest (published), for "
@@ -75,12 +73,12 @@ def answer(study: Study) -> Block:
 def _resnet_costs(study: Study) -> pd.DataFrame:
     rows = sections.bridge_rows(study.chapter(BRIDGE_CHAPTER))
     seconds = IMAGES / rows[RATE]
-    return rental_cost(rows, study.prices, seconds).assign(seconds=seconds)
+    return rental_cost(rows, study.prices.query("kind == 'on_demand_hour'"), seconds).assign(seconds=seconds)
 
 
 def _time_and_cost(row: pd.Series) -> str:
-    rent = f", about {words.dollars(row.on_demand_usd)} rented" if pd.notna(row.on_demand_usd) else ""
-    return f"{words.device(row)} ({words.duration(row.seconds)}, {row.origin}{', unstable' * row.unstable}{rent})"
+    rent = f", or about {words.dollars(row.on_demand_usd)} in rent" if pd.notna(row.on_demand_usd) else ""
+    return f"{words.duration(row.seconds)} ({row.origin}{', unstable' * bool(row.unstable)}){rent}"
 
 
 def speed(study: Study) -> Block:

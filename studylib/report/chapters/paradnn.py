@@ -30,8 +30,10 @@ def placed(study: Study) -> pd.DataFrame:
 
 
 def _by_machine(study: Study) -> list[pd.DataFrame]:
-    """Each device's rows, in the precision and backend that most of its sweep ran in."""
-    parts = [part for _, part in placed(study).groupby(["source", "device"])]
+    """Each device's rows, in the precision and backend that most of its sweep ran in, with or without XLA as suits."""
+    fastest_first = placed(study).sort_values(RATE, ascending=False)
+    rows = fastest_first.drop_duplicates([*_ROOF, "backend", "workload", "batch_size"]).sort_index()
+    parts = [part for _, part in rows.groupby(["source", "device"])]
     usual = [(part.precision + part.backend).pipe(lambda key: key == key.mode().iloc[0]) for part in parts]
     return [part[mask] for part, mask in zip(parts, usual, strict=True) if part.utilisation[mask].notna().any()]
 
