@@ -12,7 +12,7 @@ from pathlib import Path
 import studylib
 
 MODELS = Path(__file__).resolve().parent.parent / "tests" / "own_models"
-BUDGET_S, TIMED_S = 35, 1.5
+BUDGET_S, TIMED_S = 60, 6
 CASES = {
     "gated_cnn": ({}, "np.random.rand(n, 32, 32, 3).astype('float32'), np.eye(10)[np.random.randint(10, size=n)]"),
     "translator": (

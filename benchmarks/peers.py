@@ -115,7 +115,8 @@ def one_round(bench: Bench, ours: Trial) -> dict[str, float]:
 
 def share_in_products(bench: Bench, out: Path, trial: Trial) -> float:
     """The share of op time in matrix products and convolutions: the library kernels that no loop can speed up."""
-    row = in_keras(bench, replace(trial, task="ops", profile="quick"))
+    # Without XLA, whose fused ops do not say what kind they are.
+    row = in_keras(bench, replace(trial, task="ops", profile="quick", **MODES["TensorFlow"]))
     (record,) = (record for record in Store(out / "results").read(dict) if record["id"] == row["id"])
     seconds = record["measurement"]["seconds_by_kind"]
     return (seconds.get("matrix product", 0) + seconds.get("convolution", 0)) / sum(seconds.values())
@@ -170,7 +171,7 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
 
 
 @click.command(help=__doc__)
-@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True, help="About four minutes each.")
+@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True, help="About five minutes each.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line a model, then one for them all.")
 @save_option
 def main(rounds: int, as_json: bool, to_book: bool) -> None:

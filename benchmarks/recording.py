@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 import click
+import method_page
 
-from studylib import paths
 from studylib.running import hardware
 from studylib.running.bench import Bench
 from studylib.trial import BACKENDS
@@ -21,4 +21,5 @@ def about_this_run(bench: Bench) -> dict[str, Any]:
 
 def save(name: str, figures: dict[str, Any]) -> None:
     rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
-    (paths.SUMMARY / f"{name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
+    (method_page.FIGURES / f"{name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
+    method_page.rewrite()
