@@ -31,7 +31,7 @@ def met(condition: bool) -> str:
 def machine(figures: dict[str, Any]) -> str:
     versions = figures["software"]
     return (
-        f"{figures['cpu_cores']} shared cores of an {figures['cpu']}, with TensorFlow {versions['tensorflow']}, "
+        f"{figures['cpu_cores']} cores ({figures['cpu']}), with TensorFlow {versions['tensorflow']}, "
         f"JAX {versions['jax']} and Keras {versions['keras']}"
     )
 
@@ -91,26 +91,20 @@ def peers(found: dict[str, Any]) -> str:
 
 
 def trust(found: dict[str, Any]) -> str:
-    def outcome(row: dict[str, int], name: str, is_met: bool) -> str:
-        return f"{row[name]} ({row[name] / row['comparisons']:.0%}), {met(is_met)}"
+    def outcome(count: int, of: int, least: float, most: float) -> str:
+        return f"{count} of {of} ({count / of:.0%}), {met(least <= count / of <= most)}"
 
     rows = [
-        (
-            row["repeats"],
-            row["comparisons"],
-            outcome(row, "false_alarms", row["false_alarms"] / row["comparisons"] <= FALSE_ALARMS),
-            outcome(row, "detected", row["detected"] / row["comparisons"] >= DETECTED),
-        )
+        (row["repeats"], outcome(*row["false_alarms"], 0, FALSE_ALARMS), outcome(*row["detected"], DETECTED, 1))
         for row in found["by_repeats"]
     ]
     headings = (
         "Repeats a side",
-        "Comparisons",
-        f"Same called different (at most {FALSE_ALARMS:.0%})",
+        f"Called different from itself (at most {FALSE_ALARMS:.0%})",
         f"Slowdown found (at least {DETECTED:.0%})",
     )
     return (
-        f"Measured on {machine(found)}. The twin's step took {found['slowdown']:.1%} longer, and runs of one "
+        f"Measured on {machine(found)}. The slower twin's step took {found['slowdown']:.1%} longer, and runs of one "
         f"configuration had a standard deviation of {found['spread_between_runs']:.0%}.\n\n{table(headings, rows)}"
     )
 
