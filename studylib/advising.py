@@ -11,12 +11,7 @@ from studylib.report.study import open_study
 
 
 def advise(
-    model: str | Path,
-    *,
-    examples: object,
-    epochs: object,
-    input_shape: Sequence[str] | str = (),
-    **options: object,
+    model: str | Path, *, examples: object, epochs: object, input_shape: Sequence[str] | str = (), **options: object
 ) -> Advice:
     """Searches this machine's settings, then ranks devices. `options` are the `your_model` notebook's parameters."""
     shapes = input_shape if isinstance(input_shape, str) else ";".join(input_shape)

@@ -32,20 +32,10 @@ out_option = click.option(
     help="The folder for results, notebooks and the book.",
 )
 profile_option = click.option(
-    "--profile",
-    type=click.Choice(list(PROFILES)),
-    default="quick",
-    show_default=True,
-    help="How long to measure.",
+    "--profile", type=click.Choice(list(PROFILES)), default="quick", show_default=True, help="How long to measure."
 )
 parameter_option = click.option(
-    "-p",
-    "--parameter",
-    "parameters",
-    nargs=2,
-    multiple=True,
-    metavar="NAME VALUE",
-    help="A notebook parameter.",
+    "-p", "--parameter", "parameters", nargs=2, multiple=True, metavar="NAME VALUE", help="A notebook parameter."
 )
 force_option = click.option("--force", is_flag=True, help="Measure again what is already stored.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

@@ -5,15 +5,7 @@ from helpers import record, rows
 from scipy import stats
 
 from studylib import intervals
-from studylib.analysis import (
-    fit_amdahl,
-    pool,
-    ratio,
-    serial_fraction,
-    serial_fractions,
-    speedup,
-    standardised_weights,
-)
+from studylib.analysis import fit_amdahl, pool, ratio, serial_fraction, serial_fractions, speedup, standardised_weights
 from studylib.analysis.money import rental_cost
 from studylib.errors import StudyError
 from studylib.results import published
@@ -66,10 +58,7 @@ def test_regression_recovers_known_weights():
 
 def test_one_knob_has_the_interval_of_a_simple_regression():
     table = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]})
-    fit, weight = (
-        stats.linregress(*stats.zscore(table.to_numpy()).T),
-        standardised_weights(table, "y", ["x"]).iloc[0],
-    )
+    fit, weight = (stats.linregress(*stats.zscore(table.to_numpy()).T), standardised_weights(table, "y", ["x"]).iloc[0])
     assert weight.high == pytest.approx(fit.slope + stats.t.ppf(0.975, 4) * fit.stderr)
 
 

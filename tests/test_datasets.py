@@ -39,18 +39,8 @@ def test_with_no_copy_and_no_network_the_digits_stand_in(tmp_path, monkeypatch, 
 def test_training_stops_at_the_target_or_says_that_it_never_got_there(bench, cpu):
     reached, missed = bench.run(
         [
-            cpu.trial(
-                "small_cnn",
-                {"image": 8},
-                task="convergence",
-                data="arrays",
-                dataset="digits",
-                schedule=schedule,
-            )
-            for schedule in (
-                Schedule(30, target_loss=0.5, checkpoints_past_target=1),
-                Schedule(1, target_loss=0.001),
-            )
+            cpu.trial("small_cnn", {"image": 8}, task="convergence", data="arrays", dataset="digits", schedule=schedule)
+            for schedule in (Schedule(30, target_loss=0.5, checkpoints_past_target=1), Schedule(1, target_loss=0.001))
         ]
     )
     losses = [point["validation_loss"] for point in reached["curve"]]

@@ -13,12 +13,7 @@ from helpers import STUDYLIB, TINY_FC, json_lines, studylib, wait_for
 from studylib.results import table
 from studylib.trial import Schedule
 
-ENDLESS = {
-    "task": "convergence",
-    "data": "arrays",
-    "dataset": "digits",
-    "schedule": Schedule(checkpoints=10**6),
-}
+ENDLESS = {"task": "convergence", "data": "arrays", "dataset": "digits", "schedule": Schedule(checkpoints=10**6)}
 
 
 def servers_and_workers(parent):
@@ -57,14 +52,10 @@ def test_each_failure_gets_its_status_and_the_sweep_goes_on(bench, cpu):
 
 
 @pytest.mark.parametrize(
-    ("sent", "status", "cause"),
-    [(signal.SIGKILL, "error", "killed"), (signal.SIGSTOP, "timeout", "did not end")],
+    ("sent", "status", "cause"), [(signal.SIGKILL, "error", "killed"), (signal.SIGSTOP, "timeout", "did not end")]
 )
 def test_a_worker_that_is_killed_or_hangs(bench, cpu, sent, status, cause):
-    trials = [
-        cpu.trial("small_cnn", {"image": 8}, timeout_s=3, **ENDLESS),
-        cpu.trial("fc", TINY_FC, seed=sent.value),
-    ]
+    trials = [cpu.trial("small_cnn", {"image": 8}, timeout_s=3, **ENDLESS), cpu.trial("fc", TINY_FC, seed=sent.value)]
     with ThreadPoolExecutor(1) as threads:
         running = threads.submit(bench.run, trials)
         wait_for(lambda: busy_worker(os.getpid())).send_signal(sent)
@@ -107,17 +98,7 @@ def test_a_stopped_run_leaves_no_process_behind(tmp_path, sent):
 
 
 def test_a_killed_sweep_resumes_and_force_measures_again(tmp_path):
-    sweep = [
-        "measure",
-        "fc",
-        "--set",
-        "nodes=8,16,24",
-        "--profile",
-        "smoke",
-        "--json",
-        "--out",
-        str(tmp_path),
-    ]
+    sweep = ["measure", "fc", "--set", "nodes=8,16,24", "--profile", "smoke", "--json", "--out", str(tmp_path)]
     before = stop_midway(sweep, tmp_path, signal.SIGKILL)
     resumed = json_lines(studylib(*sweep).stdout)
     assert [row["nodes"] for row in resumed] == [8, 16, 24]

@@ -65,13 +65,7 @@ def geometric_mean(values: Iterable[float]) -> float:
 
 def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     named = [name for name in settings(rows) if name in baselines and name not in keys]
-    carried = [
-        *named,
-        RATE,
-        "runs",
-        "log_sd",
-        *(name for name in ("unstable", "device_name") if name in baselines),
-    ]
+    carried = [*named, RATE, "runs", "log_sd", *(name for name in ("unstable", "device_name") if name in baselines)]
     groups = group_numbers(pd.concat([rows[keys], baselines[keys]], ignore_index=True), keys).to_numpy()
     left = rows.assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
     pairs = left.merge(baselines[carried].add_prefix("baseline_").assign(_group=groups[len(rows) :]), on="_group")
@@ -81,8 +75,7 @@ def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.Da
         for position in np.flatnonzero((ours != theirs) & (ours.notna() | theirs.notna())):
             differences[position].append(name)
     pairs = pairs.copy().assign(
-        differs=pd.Series(map(", ".join, differences), pairs.index, object),
-        _distance=list(map(len, differences)),
+        differs=pd.Series(map(", ".join, differences), pairs.index, object), _distance=list(map(len, differences))
     )
     pairs = pairs.sort_values(["_row", "_distance", f"baseline_{RATE}"], ascending=[True, True, False])
     pairs = pairs.drop_duplicates("_row").drop(columns=["_group", "_row", "_distance"]).reset_index(drop=True)

@@ -77,10 +77,6 @@ class StepTimeModel:
     process: Any  # on the residuals
     half_width: float  # of the interval, in the process's standard deviations
 
-    @property
-    def seconds_per_unit(self) -> pd.Series:
-        return pd.Series(np.exp(self.parameters[:-1]), TERMS)
-
     def predict(self, other: pd.DataFrame) -> pd.DataFrame:
         """`examples_per_second` for each row of `other`, and the `low` and `high` of a 90% interval."""
         log_terms = np.log(terms(other).to_numpy())

@@ -49,9 +49,7 @@ def _options(given: Mapping[str, object], to_train: Sequence[str]) -> dict[str, 
     chosen = to_train or studies.NOTEBOOKS
     for parameter in given:
         one_of(
-            "notebook parameter",
-            parameter,
-            dict.fromkeys([*parameters.COMMON, *(p for n in chosen for p in own[n])]),
+            "notebook parameter", parameter, dict.fromkeys([*parameters.COMMON, *(p for n in chosen for p in own[n])])
         )
     options = {}
     for name in studies.NOTEBOOKS:

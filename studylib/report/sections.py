@@ -77,10 +77,7 @@ def bridge(study: Study, devices: tuple[str, ...] | None = None) -> Block:
 def against_published(study: Study, device: str) -> str:
     """One sentence that sets our fastest ResNet-50 against one published device."""
     rows = bridge_rows(study)
-    ours, theirs = (
-        rows[rows.origin != "published"],
-        rows[(rows.origin == "published") & (rows.device == device)],
-    )
+    ours, theirs = (rows[rows.origin != "published"], rows[(rows.origin == "published") & (rows.device == device)])
     if ours.empty:
         return ""
     best, pair = ours.iloc[0], ratio(theirs, ours.iloc[:1]).iloc[0]

@@ -8,12 +8,7 @@ import pandas as pd
 from studylib.models import catalogue
 from studylib.results.export import readable
 
-_PRECISIONS = {
-    "mixed_float16": "mixed fp16",
-    "mixed_bfloat16": "mixed bf16",
-    "float32": "fp32",
-    "float16": "fp16",
-}
+_PRECISIONS = {"mixed_float16": "mixed fp16", "mixed_bfloat16": "mixed bf16", "float32": "fp32", "float16": "fp16"}
 _DATASETS = {
     "fashion_mnist": "Fashion-MNIST",
     "digits": "scikit-learn's digits",

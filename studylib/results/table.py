@@ -31,16 +31,7 @@ NUMBERS = (
 FLAGS = ("pinned", "emulated", "unstable")
 LISTS = ("curve", "ops", "power_trace")
 OTHER = ("xla", "reached_target", *LISTS)  # the first two are true, false or unknown
-_FIRST = (
-    "origin",
-    "status",
-    "device",
-    "n_devices",
-    "model",
-    "precision",
-    "batch_size",
-    "examples_per_second",
-)
+_FIRST = ("origin", "status", "device", "n_devices", "model", "precision", "batch_size", "examples_per_second")
 
 
 def tidy(rows: Iterable[Row] | pd.DataFrame) -> pd.DataFrame:

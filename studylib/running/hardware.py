@@ -90,10 +90,7 @@ def assemble(backends: tuple[str, ...], present: set[str], replies: dict[str, di
     accelerators = [*_gpus(seen), *_tpus(seen)]
     cores, flags = host.usable_cores(), host.cpu_flags()
     machine = Machine(
-        host.cpu_name(),
-        cores,
-        round(host.memory_bytes() / 2**30),
-        tuple(found.name for found in accelerators),
+        host.cpu_name(), cores, round(host.memory_bytes() / 2**30), tuple(found.name for found in accelerators)
     )
     native = ("float32", *(precision for precision, needed in _HALF_FLAGS.items() if needed & flags))
     name = f"{machine.cpu} ({cores} core{'s' * (cores > 1)})"

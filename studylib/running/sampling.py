@@ -11,11 +11,7 @@ Point = dict[str, Any]
 
 
 def covering_sample(
-    space: Mapping[str, Sequence[Any]],
-    seconds: Callable[[Point], float],
-    budget_s: float,
-    longest_s: float,
-    seed: int,
+    space: Mapping[str, Sequence[Any]], seconds: Callable[[Point], float], budget_s: float, longest_s: float, seed: int
 ) -> list[Point]:
     """Points whose estimated `seconds` add up to at most `budget_s`, none of them above `longest_s`.
 

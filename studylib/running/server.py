@@ -95,10 +95,7 @@ def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
         # At the end the kernel knows the true peak, which polling can miss.
         peak = max(peak, usage.ru_maxrss * 1024 if ended and sys.platform == "linux" else host.resident_bytes(pid))
         if peak > cap:
-            return {
-                "status": "oom",
-                "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory.",
-            }, peak
+            return {"status": "oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}, peak
         if ended:
             return os.waitstatus_to_exitcode(status), peak
         if time.monotonic() > deadline:

@@ -47,10 +47,7 @@ def precision(study: Study) -> Block:
         "Each precision over float32 at the same batch. Lines are 95% intervals between processes.",
     )
     theirs = sections.speedup_dots(
-        _published_gains(study),
-        ("device", "series"),
-        "Speedup over float32",
-        "ResNet-50, mixed float16 over float32.",
+        _published_gains(study), ("device", "series"), "Speedup over float32", "ResNet-50, mixed float16 over float32."
     )
     return study.ordered(ours or not_run("float32 against another precision."), theirs)
 
