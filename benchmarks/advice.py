@@ -12,7 +12,7 @@ from pathlib import Path
 import studylib
 
 MODELS = Path(__file__).resolve().parent.parent / "tests" / "own_models"
-BUDGET_S, TIMED_S = 60, 6
+BUDGET_S, TIMED_S = 70, 6
 CASES = {
     "gated_cnn": ({}, "np.random.rand(n, 32, 32, 3).astype('float32'), np.eye(10)[np.random.randint(10, size=n)]"),
     "translator": (
@@ -28,11 +28,11 @@ optimizer, loss = model.optimizer, model.loss
 n = {examples}
 x, y = {data}
 seconds = []
-for _ in range(4):
+for _ in range(6):
     start = time.perf_counter()
     {fit}
     seconds.append(time.perf_counter() - start)
-print(n / sorted(seconds[1:])[1])
+print(n / sorted(seconds[1:])[2])
 """
 
 

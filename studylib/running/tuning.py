@@ -6,10 +6,12 @@ from dataclasses import replace
 from studylib.errors import StudyError, tell
 from studylib.results.rows import Row
 from studylib.running.bench import Bench
-from studylib.running.sweep import NOMINAL_FLOPS, Target, peak_trial
+from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
 from studylib.trial import Trial
 
 KERAS_BATCH = 32
+SMALLEST_BATCH = 4  # at a batch of one, oneDNN can take most of a minute over a step of ResNet-50
+MOST_REPEATS = 7
 LARGEST_BATCH = 1024  # beyond this, examples a second say little about time to a good model
 WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
 LONGEST_STEP_S = 0.5
@@ -39,7 +41,8 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         default = "tf32" if "tf32" in target.device.native_precisions else "float32"
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
         plain = replace(plain, xla=trial.backend == "jax" or (not target.is_cpu and not cost["recurrent"]))
-        search.reserve_s = search.seconds_to_run(plain) + PEAK_S
+        plain_s = search.seconds_to_run(plain)
+        search.reserve_s = plain_s + PEAK_S
         first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
         if not search.consider(first):
             return
@@ -48,13 +51,23 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
             search.consider(replace(search.best, n_replicas=cards))
         per_replica = best.batch_size // best.n_replicas
-        bench.run([replace(best, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)])
+        tuned = replace(best, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)
+        pair_s = plain_s + search.seconds_to_run(tuned)
         for precision in dict.fromkeys(["float32", best.precision]):
             if time.monotonic() + PEAK_S < search.deadline + GRACE_S / 2:
                 bench.run([peak_trial(target, precision)])
+        _repeat(search, distinct([plain, tuned]), pair_s, 1 if target.profile == "smoke" else MOST_REPEATS)
     if search.cut_short:
         tell(CUT_SHORT)
         bench.problems.append(CUT_SHORT)
+
+
+def _repeat(search: "_Search", fits: list[Trial], round_s: float, repeats: int) -> None:
+    """Spends what is left of the budget on the promised speed: one run can be far from the usual."""
+    for repeat in range(1, repeats):
+        if time.monotonic() + round_s > search.deadline:
+            return
+        round_s = sum(search.seconds_to_run(replace(fit, repeat=repeat)) for fit in fits)
 
 
 def _vary(search: "_Search", target: Target, largest: int, recurrent: bool) -> None:
@@ -76,7 +89,7 @@ def _first_batch(target: Target, flops_an_example: float) -> int:
     if not target.is_cpu:
         return KERAS_BATCH
     affordable = NOMINAL_FLOPS["cpu"] * target.device.max_replicas * LONGEST_STEP_S / flops_an_example
-    return min(KERAS_BATCH, 1 << max(0, int(affordable).bit_length() - 1))
+    return min(KERAS_BATCH, max(SMALLEST_BATCH, 1 << max(0, int(affordable).bit_length() - 1)))
 
 
 class _Search:

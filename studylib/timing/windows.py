@@ -48,7 +48,7 @@ def time_windows(run: Callable[[int], Window], steps: int, budget: Budget, short
 def within_epoch(ends: list[float], steps_a_call: int, window_s: float) -> list[Window]:
     """Windows from the times at which `fit`'s calls ended.
 
-    They leave out the epoch's start, which can pause for half a second and which a short epoch would exaggerate.
+    They leave out the epoch's start, and the pause between epochs, which a short epoch would exaggerate.
     """
     calls = len(ends) - 1
     count = min(calls, max(1, int((ends[-1] - ends[0]) / window_s)))

@@ -7,6 +7,7 @@ import pandas as pd
 from studylib.analysis import estimates, pool
 from studylib.analysis.repeats import RATE
 from studylib.analysis.roofline import roofs
+from studylib.report import words
 from studylib.running.tuning import KERAS_BATCH
 from studylib.studies.parameters import Options
 
@@ -29,7 +30,7 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict
     best = (fits if by_fit else timed).iloc[0]
     found = {
         **best,
-        "evidence": "timed under model.fit" if by_fit else "timed in a training loop",
+        "evidence": f"{words.counted(best.runs, 'run')} {'of model.fit' if by_fit else 'of a training loop'}",
         "loop_examples_per_second": steps[RATE].max(),
         "keras_lines": "",
     }
@@ -73,6 +74,10 @@ def _keras_lines(fit: Any) -> str:
     if fit.backend == "tensorflow" and fit.device_kind == "cpu":
         lines.append('os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"')
     lines.append("import keras")
+    if fit.backend == "tensorflow":
+        # An epoch can end by waiting out the tuner's sleep, which doubles in length as the epoch goes on.
+        lines.append("import tensorflow as tf")
+        lines.append("tf.data.experimental.AutotuneOptions.enabled = False  # or epochs can end in a long pause")
     if fit.precision.startswith("mixed"):
         lines.append(f'keras.mixed_precision.set_global_policy("{fit.precision}")  # before building the model')
     options = f"jit_compile={bool(fit.xla)}, steps_per_execution={fit.steps_per_execution:.0f}"
