@@ -33,7 +33,7 @@ TORCH_HOME = paths.ROOT / ".venv-torch"
 CASES: dict[str, tuple[str, dict[str, Any], int]] = {
     "Small FC": ("fc", {"layers": 4, "nodes": 32}, 64),
     "Large FC": ("fc", {"layers": 4, "nodes": 1024}, 512),
-    "Large FC, large batch": ("fc", {"layers": 2, "nodes": 2048}, 4096),
+    "Widest FC": ("fc", {"layers": 2, "nodes": 2048}, 4096),
     "Small CNN": ("small_cnn", {}, 128),
     "Large CNN": ("cnn", {"filters": 32, "blocks": 2, "image": 96}, 16),
     "Small RNN": ("rnn", {"length": 30}, 64),
