@@ -6,6 +6,33 @@ from helpers import studylib
 from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
 
+LONGEST_FIRST = (
+    "book",
+    "own_models",
+    "kaggle",
+    "training_step",
+    "failures",
+    "claims",
+    "slurm",
+    "paradnn",
+    "costs",
+    "images",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Short files go last, so that both workers end together."""
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_jax_compilations(tmp_path_factory):
+    """Each JAX worker would compile the same initializers again."""
+    os.environ.update(
+        JAX_COMPILATION_CACHE_DIR=str(tmp_path_factory.mktemp("jax")), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"
+    )
+
 
 @pytest.fixture(scope="session", autouse=True)
 def offline(tmp_path_factory):

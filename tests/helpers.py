@@ -29,7 +29,9 @@ def rehearse(folder, *arguments):
     exported = Path(studylib("kaggle", *arguments, "--profile", "smoke", "--out", folder).stdout.strip())
     (working := folder / "working").mkdir()
     environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("STUDYLIB", "PYTHON", "VIRTUAL"))
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("STUDYLIB", "PYTHON", "VIRTUAL", "JAX"))
     }
     environment |= {"HOME": str(folder), "STUDYLIB_OFFLINE": "1", "PATH": f"{Path(KAGGLE_PYTHON).parent}:/usr/bin:/bin"}
     options = {"cwd": working, "env": environment, "capture_output": True, "text": True}

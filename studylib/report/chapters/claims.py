@@ -1,6 +1,7 @@
 """Every claim of the five studies, put to three bodies of evidence."""
 
 from collections import Counter
+from functools import cache
 from html import escape
 
 import pandas as pd
@@ -30,6 +31,7 @@ _UNSETTLED = {
 }
 
 
+@cache
 def _published_rows() -> pd.DataFrame:
     runs = published.read("time_to_target")
     to_target = runs.assign(status="ok", task="convergence", workload=runs.model, seconds_to_target=60 * runs.minutes)
@@ -53,35 +55,42 @@ def _readers_rows(study: Study) -> pd.DataFrame:
     return study.stored if len(study.stored) else study.reference
 
 
+@cache
+def _published_checks(chapter: str) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+    """Each claim's checks by the study's own data and by independent figures, which no reader's results change."""
+    cited, prices, source = _published_rows(), published.read("prices"), SOURCES[chapter]
+    own = Evidence(
+        cited[cited.source == source], prices[prices.source == source].assign(is_evidence=True), _stated(source)
+    )
+    others = prices[prices.source != source].assign(is_evidence=False)
+    found = {}
+    for claim in CLAIMS[chapter]:
+        same_hardware = cited.device.isin(claim.hardware) | (cited.device_kind == "cpu")
+        independent = Evidence(cited[(cited.source != source) & same_hardware], others)
+        found[claim.id] = checks(claim, own), checks(claim, independent)
+    return found
+
+
 def judge(study: Study) -> pd.DataFrame:
     """A row for each claim and question, with its `verdict` and the `checks` behind it."""
-    cited, prices = _published_rows(), published.read("prices")
     # Too short to be evidence of anything.
     ours = _readers_rows(study).query("profile != 'smoke'")
     yours = Evidence(ours, study.prices.assign(is_evidence=study.prices.origin != "published"))
-    judged = []
-    for chapter, claims in CLAIMS.items():
-        source = SOURCES[chapter]
-        own = Evidence(
-            cited[cited.source == source], prices[prices.source == source].assign(is_evidence=True), _stated(source)
+    return pd.DataFrame(
+        {
+            "chapter": chapter,
+            "id": claim.id,
+            "claim": claim,
+            "question": question,
+            "verdict": verdict(found),
+            "checks": found,
+        }
+        for chapter, claims in CLAIMS.items()
+        for claim in claims
+        for question, found in zip(
+            QUESTIONS, (*_published_checks(chapter)[claim.id], checks(claim, yours)), strict=True
         )
-        others = prices[prices.source != source].assign(is_evidence=False)
-        for claim in claims:
-            same_hardware = cited.device.isin(claim.hardware) | (cited.device_kind == "cpu")
-            independent = Evidence(cited[(cited.source != source) & same_hardware], others)
-            for question, evidence in zip(QUESTIONS, (own, independent, yours), strict=True):
-                found = checks(claim, evidence)
-                judged.append(
-                    {
-                        "chapter": chapter,
-                        "id": claim.id,
-                        "claim": claim,
-                        "question": question,
-                        "verdict": verdict(found),
-                        "checks": found,
-                    }
-                )
-    return pd.DataFrame(judged)
+    )
 
 
 def answer(study: Study, judged: pd.DataFrame | None = None) -> Block:
