@@ -74,3 +74,11 @@ def test_software_stacks_are_compared_on_one_device_and_workload():
 def test_the_share_of_time_spent_feeding():
     shares = feeding_shares(rows(record(100), record(75, data="arrays", dataset="digits")))
     assert list(shares.feeding_share) == pytest.approx([0.25])
+
+
+@pytest.mark.parametrize("profile", ["quick", "standard", "full"])
+def test_no_real_model_is_planned_at_a_batch_of_one_on_a_cpu(profile):
+    target = Target(Device("cpu", "Some CPU", 2, memory_gb=16), "tensorflow", profile)
+    trials = paradnn.plan(target, {"families": ["rnn"], "models": ["retinanet", "mobilenet"], "budget": 1, "seed": 0})
+    assert {t.model for t in trials if t.batch_size > 1} >= {"retinanet", "mobilenet"}
+    assert [t.model for t in trials if t.batch_size == 1] == []

@@ -139,10 +139,9 @@ def _real_models(target: Target, options: Options) -> list[Trial]:
 
     def batch(model: str) -> int:
         if target.is_cpu:
-            return 1 if model == "retinanet" else 4
+            return 2 if model == "retinanet" else 4  # oneDNN can take minutes over a batch of one
         return REAL_MODELS[model] if target.device.kind == "tpu" else 8 if model == "retinanet" else 64
 
-    # At 640 pixels RetinaNet did not finish in ten minutes on the reference CPU.
     shrunk = {} if target.real_sizes else {"retinanet": {"image": 128}}
     trials = [_trial(target, model, {"batch_size": batch(model), **shrunk.get(model, {})}) for model in models]
     if "squeezenet" in models and (target.real_sizes or target.profile == "standard"):
