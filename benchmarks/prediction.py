@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression
 from studylib import paths
 from studylib.analysis import cnn_time, estimates, fit_step_time, pool
 from studylib.analysis.repeats import RATE, is_whole_device
-from studylib.analysis.step_time import KNOBS
+from studylib.analysis.step_time import KNOBS, MOST_RUNS
 from studylib.report.advice.elsewhere import cnn_evidence
 from studylib.results import archives, published, table
 from studylib.running.bench import LocalBench
@@ -52,12 +52,18 @@ def one_draw(runs: pd.DataFrame, fitted: int, seed: int) -> dict[str, float]:
     }
 
 
+def median_draw(runs: pd.DataFrame, fitted: int) -> pd.Series:
+    return pd.DataFrame([one_draw(runs, fitted, seed) for seed in range(DRAWS)]).median().round(4)
+
+
 def fc_accuracy() -> list[dict[str, object]]:
     found = []
     for name, (runs, target) in data_sets().items():
-        medians = pd.DataFrame([one_draw(runs, FITTED, seed) for seed in range(DRAWS)]).median().round(4)
-        with_all = one_draw(runs, int(0.9 * len(runs)), 0)["error"] if medians.error > target else None
-        found.append({"fitted_on": name, "target": target, **medians, "error_with_all_runs": with_all})
+        medians = median_draw(runs, FITTED)
+        found.append({"fitted_on": name, "target": target, **medians})
+        if medians.error > target:  # would more runs have met it?
+            more = min(int(0.8 * len(runs)), MOST_RUNS)
+            found[-1] |= {"more_runs": more, "error_with_more_runs": median_draw(runs, more).error}
         print(json.dumps(found[-1]))
     return found
 

@@ -99,11 +99,11 @@ def trust() -> Block:
         )
         + say(
             *(
-                f"The target is missed on {row.fitted_on}. Fitted on up to 300 of its runs, the error "
-                f"is {row.error_with_all_runs:.1%}: "
+                f"The target is missed on {row.fitted_on}. Fitted on {row.more_runs:.0f} of its runs, the error "
+                f"is {row.error_with_more_runs:.1%}: "
                 + (
-                    "so 40 runs are too few for its irregularities."
-                    if 100 * row.error_with_all_runs <= row.target
+                    "so 40 runs are too few for its noise and irregularities."
+                    if 100 * row.error_with_more_runs <= row.target
                     else "so the gap lies in noise, or in effects that the terms lack."
                 )
                 for row in missed.itertuples()
