@@ -12,13 +12,14 @@ FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch, "t
 
 def fetch_all(names: Sequence[str] = ()) -> bool:
     """Whether all arrived. A failure costs one line; being offline ends the attempt."""
-    complete = True
-    for name in names or FETCHERS:
+    complete, wanted = True, list(names or FETCHERS)
+    for position, name in enumerate(wanted):
         try:
             tell(f"{name}: {FETCHERS[name]()}")
+        except Offline as error:
+            tell(f"{', '.join(wanted[position:])}: {error}")
+            return False
         except StudyError as error:
             tell(f"{name}: {error}")
             complete = False
-            if isinstance(error, Offline):
-                break
     return complete

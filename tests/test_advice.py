@@ -11,9 +11,11 @@ from studylib.errors import StudyError
 from studylib.models.catalogue import resolve_knobs
 from studylib.report.advice import advise
 from studylib.report.advice.elsewhere import accuracy, cnn_evidence
+from studylib.report.chapters import your_model as chapter
+from studylib.report.study import Study
 from studylib.results import prices, published
 from studylib.running.sweep import combinations
-from studylib.studies import parameters, your_model
+from studylib.studies import last_request, parameters, your_model
 from studylib.studies.paradnn import SWEEPS
 
 PRICES = pd.DataFrame({"device": ["a", "b", "c"], "kind": "on_demand_hour", "usd": [1, 4, 9], "source": ""})
@@ -64,12 +66,12 @@ def test_the_cheapest_in_time_wins_and_overlap_has_no_winner():
     assert ranked([10, 36, 15], 1.3)[1] == ["a", "b"]
 
 
-def advice_for(model, kind, **cost):
+def advice_for(model, kind, examples=10**6, **cost):
     costs = {"model_kind": kind, "matrix_layers": 5, "input_values": 2000, "winograd_flops_per_step": 0, **cost}
     made = {"model": model, "knobs": resolve_knobs(model, {}), "batch_size": 1}
     stored = rows(record(task="cost", measurement=costs, **made), record(2, **made))
     options = parameters.parse(your_model.PROTOCOL.parameters, {"model": model})
-    return advise(stored, stored.iloc[0], Job(10**6, 10), prices.load(), options)
+    return advise(stored, stored.iloc[0], Job(examples, 10), prices.load(), options)
 
 
 def test_estimates_stay_within_their_evidence():
@@ -120,3 +122,26 @@ def test_earlier_searches_do_not_answer_for_other_options():
     assert here() == (100, 900)
     assert here(batch_size=128) == (300, 900)
     assert here(max_batch_size=128) == (100, 400)
+
+
+def test_a_machine_that_misses_the_deadline_is_not_advised_before_a_free_one_is_measured():
+    size = {"parameters": 2e6, "matrix_flops_per_step": 5e8, "activation_bytes": 2e6}
+    assert advice_for("transformer", "other", 1000, **size).recommendation.startswith("Train on")
+    assert advice_for("transformer", "other", 10**6, **size).recommendation.startswith("Measure the model on Kaggle")
+
+
+def test_the_book_follows_the_last_request_even_for_a_model_stored_earlier(tmp_path):
+    costs = {"model_kind": "other", "parameters": 9, "matrix_flops_per_step": 9, "winograd_flops_per_step": 0}
+    made = {"task": "cost", "study": "your_model", "measurement": costs | {"activation_bytes": 9}}
+    stored = rows(record(model="vgg16", **made), record(model="xception", **made)).assign(recorded_at=["1", "2"])
+    options = parameters.parse(your_model.PROTOCOL.parameters, {"out": tmp_path})
+
+    def answered():
+        found = chapter.advise(Study("your_model", options, stored, stored[:0]))
+        return found.rows.model[0], found.job
+
+    first = stored.iloc[0]
+    last_request.remember(options | {"examples": 7, "epochs": 2.5, "deadline": 3.0}, first.workload, first.optimizer)
+    assert answered() == ("vgg16", Job(7, 2.5, 3))
+    (tmp_path / last_request.FILE).write_text('{"workl')
+    assert answered() == ("xception", Job(60_000, 10))

@@ -67,4 +67,6 @@ def test_being_offline_is_one_line_for_everything(server):
     server.server_close()
     done = CliRunner().invoke(main, ["fetch"])
     assert done.exit_code == 1
-    assert done.stderr.splitlines() == ["archives: Cannot reach 127.0.0.1; run `studylib fetch` when online."]
+    assert done.stderr.splitlines() == [
+        "archives, fashion_mnist, tf_flowers: Cannot reach 127.0.0.1; run `studylib fetch` when online."
+    ]

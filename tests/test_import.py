@@ -234,3 +234,26 @@ def test_any_table_reads_back(tmp_path_factory, entries, separator, marks, group
     writer.writerows((name, "net", written(batch, "d"), written(cents / 100, ".2f")) for name, batch, cents in entries)
     found = rows_of(tmp_path_factory.mktemp("table"), text.getvalue().encode(encoding))
     assert [(row["device"], row["batch_size"], round(100 * row["examples_per_second"])) for row in found] == entries
+
+
+@pytest.mark.parametrize(
+    ("row", "doubt"),
+    [
+        ("A100,resnet50,64,99999999", "beyond the peak of 1 x A100"),
+        ("A100,resnet05,64,2000", "Did you mean 'resnet50'?"),
+        ("T4,model.keras,64,2000", "not used by `advise`"),
+        ("A100,resnet50,64,2000", ""),
+    ],
+)
+def test_a_likely_slip_is_kept_but_named(tmp_path, capsys, row, doubt):
+    (path := tmp_path / "t.csv").write_text(f"device,model,batch_size,examples_per_second,precision\n{row},fp16\n")
+    assert len(read(path, Defaults())) == 1
+    said = capsys.readouterr().err
+    assert doubt in said
+    assert bool(said) == bool(doubt)
+
+
+def test_several_faulty_lines_are_named_at_once(tmp_path):
+    (path := tmp_path / "t.csv").write_text("device,model,batch_size,examples_per_second\n" + "T4,vgg16,x,9\n" * 7)
+    with pytest.raises(StudyError, match=r"(?s)line 2: batch_size.*line 6: batch_size.*not shown: 2"):
+        read(path, Defaults())

@@ -4,6 +4,9 @@ import pytest
 from helpers import KAGGLE_PYTHON, ROOT, in_workers, json_lines, rehearse, studylib
 
 from studylib.errors import StudyError
+from studylib.report import kaggle_export
+from studylib.report.chapters import your_model
+from studylib.report.study import open_study
 from studylib.results import table
 from studylib.running.tuning import checked_cost
 
@@ -50,7 +53,7 @@ def test_a_saved_model_takes_the_trials_precision(bench, cpu, saved):
     [
         ("{saved}/notes.keras", {}, "is not a Keras model"),
         ("{saved}/absent.keras", {}, "There is no file"),
-        ("{saved}/gated_cnn.keras", {}, "--custom-objects"),
+        ("{saved}/gated_cnn.keras", {}, r"own, 'ChannelGate'\. .*--custom-objects\.$"),
         ("{saved}/with_lambda.keras", {}, "safe mode"),
         ("{saved}/translator.keras", {}, "source has a free dimension.*--input-shape"),
         ("{saved}/translator.keras", {"input_shape": ["12"]}, "once for each"),
@@ -86,6 +89,10 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     assert "model.fit(x, y, batch_size=32)" in here["keras_lines"]
     assert {(row["origin"], row["is_bound"]) for row in others} == {("estimated", True)}
 
+    # The book, which is told of no model, answers the same question.
+    page = your_model.answer(open_study("your_model", {"out": str(tmp_path), "profile": "smoke", "train": False}))
+    assert "over 50,000 examples and 3 epochs" in page.html
+
     if not KAGGLE_PYTHON:
         pytest.skip("STUDYLIB_KAGGLE_PYTHON names no Python at Kaggle's versions")
     working = rehearse(
@@ -96,3 +103,11 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     assert stored.workload[stored.task == "cost"].nunique() == 1
     assert len(stored.query("origin == 'imported' and examples_per_second > 0"))
     assert str(tmp_path.parent) not in "".join(path.read_text() for path in tmp_path.glob("results/*"))
+
+
+def test_an_export_for_kaggle_checks_the_model(saved, tmp_path, capsys):
+    with pytest.raises(StudyError, match="is not a Keras model"):
+        kaggle_export.export("your_model", "gpu", {"model": f"{saved}/notes.keras"}, tmp_path, None)
+    assert not list(tmp_path.iterdir())
+    kaggle_export.export("your_model", "gpu", {"model": f"{MODELS}:absent"}, tmp_path, None)
+    assert capsys.readouterr().err.count("has no function absent") == 1

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import inspect
 import json
+import re
 import sys
 import traceback
 from functools import partial
@@ -93,9 +94,10 @@ def _from_file(path: Path, custom_objects: dict[str, Any], trial: Trial) -> kera
     except Exception as error:
         cause = _cause(error)
         if "Could not locate" in cause:
+            missing = re.search(r"Could not locate \w+ ('\w+')", cause)
             raise StudyError(
-                f"{trial.model} has a layer or loss of its own. Name the file that defines it with "
-                f"--custom-objects. {cause[:110]}"
+                f"{trial.model} has a layer or loss of its own{f', {missing[1]}' if missing else ''}. "
+                "Name the file that defines it with --custom-objects."
             ) from error
         if "lambda" in cause.lower():
             raise StudyError(

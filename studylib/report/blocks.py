@@ -15,6 +15,7 @@ from studylib.results.importing import NOTEBOOK_MIME
 
 LONGEST_OPEN_TABLE = 16
 MOST_OPEN_CAVEATS = 2
+LONGEST_LABEL = 40  # characters; a column of longer text is kept wide enough to read
 WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
 
 
@@ -92,7 +93,8 @@ def table(
         same = [name for name in cells.columns[1:] if cells[name].nunique() == 1]
         caption += "".join(f" {name}: {cells[name].iloc[0]}." for name in same)
         cells = cells.drop(columns=same)
-    markup = cells.to_html(index=False, border=0, classes="study-table")
+    prose = {name: "12rem" for name in cells if cells[name].str.len().max() > LONGEST_LABEL}
+    markup = cells.to_html(index=False, border=0, classes="study-table", col_space=prose or None)
     body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
     if folded or len(rows) > LONGEST_OPEN_TABLE:
         body = f"<details><summary>Show the table ({len(rows)} rows)</summary>{body}</details>"

@@ -11,7 +11,7 @@ from pathlib import Path
 from studylib import paths, studies
 from studylib.errors import StudyError, one_of, tell, writing
 from studylib.models import user_files
-from studylib.studies import parameters
+from studylib.studies import parameters, your_model
 
 LARGEST_BYTES = 1_000_000
 MACHINE_SHAPES = {"gpu": "NvidiaTeslaT4", "tpu": "TpuV5E8"}
@@ -52,6 +52,8 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
     chosen = {**DEFAULTS, **forced, **given}
     options = parameters.parse(studies.protocol(name).parameters, chosen)
     files, expressions = _own_files(options)
+    if "model" in expressions:
+        your_model.check_builds(options)
     assignments = [f"{parameter} = {expressions.get(parameter, repr(options[parameter]))}" for parameter in chosen]
 
     notebook = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4)

@@ -29,8 +29,9 @@ def read(path: Path) -> pd.DataFrame:
         device, _ = devices.identify(line.text("device", required=True))
         given = {kind: line.value(kind, zero=True) for kind in _KINDS}
         if "usd" in line.cells and "kind" not in line.cells:
-            raise line.refuse(
-                f"the price is of no stated kind. Add a column kind, or head it with one of: {', '.join(_KINDS)}."
+            raise StudyError(
+                f"{path}: the header gives a price of no stated kind. "
+                f"Add a column kind, or head the price with one of: {', '.join(_KINDS)}."
             )
         if "kind" in line.cells:
             if not (named := _KIND_BY_KEY.get(spreadsheet.key(line.text("kind")))):

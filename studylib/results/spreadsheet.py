@@ -6,13 +6,16 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from studylib.errors import StudyError, tell
 
+T = TypeVar("T")
 LARGEST_BYTES = 20_000_000
+_FAULTS_SHOWN = 5
 _HEADER_WITHIN_LINES = 50
 _UNKNOWN = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"}
 _GROUPING = "[ '\u2019\u00a0\u202f]"
@@ -29,7 +32,7 @@ class NotRecognised(StudyError):
 def read_bytes(path: Path, largest: int, first: int = -1) -> bytes:
     try:
         if not path.is_file():
-            raise StudyError(f"{path} is not a file. Check its name.")
+            raise StudyError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check its name.")
         if (size := path.stat().st_size) > largest:
             raise StudyError(f"{path} has {size / 1e6:.0f} MB, over the limit of {largest / 1e6:.0f} MB. Split it.")
         with path.open("rb") as file:
@@ -90,6 +93,20 @@ class Line:
                 f"{column} is {written!r}, which could be {options}. Drop the thousands separator, or add a decimal."
             )
         return values.get(self.decimal_mark or "", next(iter(values.values())))
+
+
+def each_line(lines: Iterable[Line], read: Callable[[Line], T]) -> list[T]:
+    """Names several faulty lines at once, so that a table need not be corrected a line a run."""
+    found, faults = [], []
+    for line in lines:
+        try:
+            found.append(read(line))
+        except StudyError as error:
+            faults.append(str(error))
+    if faults:
+        more = [f"Faulty lines not shown: {len(faults) - _FAULTS_SHOWN}."] * (len(faults) > _FAULTS_SHOWN)
+        raise StudyError("\n".join([*faults[:_FAULTS_SHOWN], *more]))
+    return found
 
 
 def _readings(written: str) -> dict[str, float]:

@@ -143,6 +143,8 @@ def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
 
 
 def describe(trial: Trial, row: Row) -> str:
+    if trial.task == "cost":  # whoever asked reports a failure
+        return f"Counting the work of {workload(trial.model, trial.knobs)}: {row['status']}"
     rate = row.get("examples_per_second")
     outcome = row["status"] if rate is None else f"{rate:,.1f} examples/s"
     task = "" if trial.task == "throughput" else f"{trial.task}: "

@@ -1,11 +1,15 @@
 """The reader's own model: the best settings for it on the hardware at hand."""
 
-from studylib.errors import positive_number, whole_number
+import tempfile
+from pathlib import Path
+
+from studylib.errors import StudyError, positive_number, tell, whole_number
 from studylib.models import user_files
-from studylib.models.catalogue import MODELS, OPTIMIZERS
-from studylib.running.bench import Bench
+from studylib.models.catalogue import MODELS, OPTIMIZERS, workload
+from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
-from studylib.running.tuning import tune
+from studylib.running.tuning import checked_cost, tune
+from studylib.studies import last_request
 from studylib.studies.parameters import Options, choice, duration, text
 from studylib.studies.protocol import Protocol
 from studylib.trial import Trial
@@ -39,7 +43,20 @@ def plan(target: Target, options: Options) -> list[Trial]:
 
 def follow_up(bench: Bench, target: Target, options: Options) -> None:
     budget_s = options["budget"] or target.by_profile(12, 120 if options["model"] else 25, 300, 1200)
-    tune(bench, target, _trial(target, options), budget_s, options["batch_size"], options["max_batch_size"])
+    trial = _trial(target, options)
+    tune(bench, target, trial, budget_s, options["batch_size"], options["max_batch_size"])
+    if options["model"]:
+        last_request.remember(options, workload(trial.model, trial.knobs), trial.optimizer)
+
+
+def check_builds(options: Options) -> None:
+    """Warns of a model that fails here. It is not refused: another machine may have what it lacks."""
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        trial = _trial(Target(*bench.hardware.choose("cpu", None), "quick"), options)
+        try:
+            checked_cost(bench, trial)
+        except StudyError as error:
+            tell(f"Warning: the model cannot be built here, and may fail there too. {error}")
 
 
 PROTOCOL = Protocol(

@@ -34,6 +34,7 @@ _FORWARDED = (
 
 @dataclass(frozen=True)
 class Advice:
+    job: Job
     rows: pd.DataFrame
     settings: list[str]  # sentences on the best settings here
     keras_lines: str
@@ -76,6 +77,7 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
     ranked["recommended"] = ranked.index.isin(chosen.index)
     here = ranked[ranked.is_here]
     return Advice(
+        job,
         ranked.reindex(columns=COLUMNS),
         wording.settings(here.iloc[0] if len(here) else None, cost),
         here.keras_lines.iloc[0] if len(here) else "",

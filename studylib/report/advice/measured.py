@@ -31,7 +31,9 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict
     found = {
         **best,
         "evidence": f"{words.counted(best.runs, 'run')} {'of model.fit' if by_fit else 'of a training loop'}",
-        "loop_examples_per_second": steps[RATE].max(),
+        "loop_examples_per_second": steps[RATE][
+            (steps.batch_size == best.batch_size) & ~steps.unstable.astype(bool)
+        ].max(),
         "keras_lines": "",
     }
     if len(fits):

@@ -22,15 +22,18 @@ def settings(here: Any, cost: Any) -> list[str]:
     how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
     sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
     if pd.notna(here.gain_over_fit):
+        plain = f"a plain model.fit at batch {here.plain_batch_size:.0f}"
+        plain_rate = readable(here.plain_examples_per_second)
         sentences.append(
-            f"That is {words.times(here.gain_over_fit)} a plain model.fit at batch {here.plain_batch_size:.0f}, "
-            f"which makes {readable(here.plain_examples_per_second)}."
+            f"That is {words.times(here.gain_over_fit)} {plain}, which makes {plain_rate}."
+            if here.gain_over_fit > 1
+            else f"No setting that was tried beat {plain}."
         )
         if here[RATE] > here.fit_examples_per_second:
             sentences.append(f"The lines below are for one replica, and make {readable(here.fit_examples_per_second)}.")
         if here.loop_examples_per_second > here[RATE]:
             sentences.append(
-                "A compiled loop of your own, with the batch on the device, could make "
+                "At that batch a compiled loop of your own, with its data already on the device, could make "
                 f"{readable(here.loop_examples_per_second)}."
             )
         if here.batch_size > here.plain_batch_size:
@@ -60,6 +63,8 @@ def cost_text(row: Any) -> str:
         return f"free on Kaggle{', at best' * row['is_bound']}"
     if row["way"] == "this machine" and pd.isna(row["energy_wh"]):
         return "only its electricity"
+    if row["is_bound"] and row["cost_usd"] < 0.01:  # a bound under a cent says nothing
+        return str(row["way"])
     return (
         f"{'at least ' * row['is_bound']}{words.dollars(row['cost_usd'])} "
         f"{row['way'].replace('this machine', 'of electricity')}"
@@ -69,7 +74,8 @@ def cost_text(row: Any) -> str:
 def recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.DataFrame) -> str:
     if chosen.empty:
         return "No device can be recommended: none was measured, and no evidence covers this kind of model."
-    deadline = words.duration(3600 * (job.deadline_hours or advice.USUAL_DEADLINE_HOURS))
+    deadline_hours = job.deadline_hours or advice.USUAL_DEADLINE_HOURS
+    deadline = words.duration(3600 * deadline_hours)
     why = (
         f"the cheapest that finishes within {deadline}"
         if in_time
@@ -81,6 +87,11 @@ def recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.Dat
     ]
     if len(described) > 1:
         return f"There is no clear winner, because the ranges overlap: any of {words.listing(described)} may be {why}."
+    if not in_time and (ranked.is_bound & (ranked.way == "Kaggle") & (ranked.hours < deadline_hours)).any():
+        return (
+            f"Measure the model on Kaggle's free hours before choosing: the fastest known device, {described[0]}, "
+            f"is not sure to finish within {deadline}."
+        )
     unknown = "; devices with only a bound may do better" * bool(ranked.is_bound.any() and not in_time)
     return f"Train on {described[0]}, {why}{unknown}."
 
@@ -101,8 +112,14 @@ HEADINGS = {
     "setup": "Device", "time": "Time", "plain": "Under plain fit", "cost": "Cost", "energy": "Energy (Wh)",
     "break_even_hours": "Buying wins after (hours)", "fits_in_memory": "Fits", "evidence": "Evidence",
 }  # fmt: skip
+BOUND_HEADINGS = {name: HEADINGS[name] for name in ("setup", "time", "cost", "fits_in_memory")}
+BOUND_LEGEND = (
+    "On these devices no evidence covers a model of this kind and size. Each time is only the roofline bound, "
+    "from the specified peak; a real run can take many times longer."
+)
 LEGEND = (
     "* No device with a known speed that can be had today beats it on both time and cost. Default prices are undated; "
-    "energy is at the card's power limit unless measured; Kaggle's free hours are assumed to be "
+    "energy is measured or taken from a card's power limit, and left out for bounds and where there is neither; "
+    "Kaggle's free hours are assumed to be "
     f"{advice.KAGGLE_HOURS['t4']} a week on a GPU and {advice.KAGGLE_HOURS['tpu-v5e-8']} on a TPU."
 )

@@ -61,8 +61,8 @@ def answer(study: Study) -> Block:
         "Fully connected networks": (
             f"A TPU v2 board is {words.times(found['speedup_at_smallest_batch'])} as fast as a V100 at the smallest "
             f"batch and {words.times(found['speedup_at_largest_batch'])} at the largest (published), for "
-            f"{words.times(break_even_speedup(study.prices, 'tpu-v2-8', 'v100'))} the rent. Much of that lead may be "
-            "the V100's input pipeline."
+            f"{words.times(break_even_speedup(study.prices, 'tpu-v2-8', 'v100'))} the rent. Take the larger figure "
+            "as a best case: slow input may have held the V100 back."
         ),
     }
     page = sum((blocks.point(kind, text) for kind, text in by_kind.items()), Block())

@@ -12,7 +12,7 @@ def answer() -> Block:
         f"On the {found['shared']:.0f} FC models that both ran (published), a TPU v2 board is",
         f"{words.span([found['speedup_min'], found['speedup_max']])} a V100, and ahead on {found['tpu_ahead']:.0f}.",
         f"The median is {words.times(found['speedup_median'])}, but {words.times(found['speedup_median_off_plateau'])}",
-        "where the V100 is below a ceiling that its input may have set.",
+        "without the runs in which slow input may have held the V100 back.",
     )
 
 

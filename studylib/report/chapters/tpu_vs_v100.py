@@ -101,7 +101,7 @@ def _their_costs(study: Study) -> Block:
         "on_demand_usd": "On demand ($)", "preemptible_usd": "Preemptible ($)",
     }  # fmt: skip
     return (
-        say("The study's own times are in charts that we cannot read, so another workload stands in for its hardware.")
+        say("We have no citable times from the study itself, so another workload stands in for its hardware.")
         + _cost_figure(study)
         + blocks.table(
             costs.assign(setup=words.labels(costs, "device")),

@@ -11,33 +11,36 @@ from studylib.report.advice import Advice, elsewhere, wording
 from studylib.report.blocks import Block, not_run, say
 from studylib.report.study import Study
 from studylib.results import table
+from studylib.studies import last_request
 from studylib.studies.parameters import Options
 from studylib.studies.your_model import EXAMPLE_JOB, PROTOCOL
 
 _NOTHING = "no model has been searched yet. To search yours: studylib advise MODEL --examples N --epochs E"
 
 
-def job(study: Study) -> Job:
-    examples, epochs = (study.options.get(name) or EXAMPLE_JOB[name] for name in ("examples", "epochs"))
-    return Job(examples, epochs, study.options.get("deadline"))
-
-
 def advise(study: Study, keep_paths: bool = False) -> Advice | None:
-    """For the model that the parameters name, else the one searched last. This machine's rows come before others'."""
+    """For the model that the parameters name, else the one asked about last. This machine's rows come first."""
     options: Options = dict.fromkeys(PROTOCOL.parameters) | study.options
     costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"])
     if options["model"]:
-        workload, optimizer = _asked_for(options)
-        costs = costs[(costs.workload == workload) & (costs.optimizer == optimizer)]
+        costs = _of(costs, *_asked_for(options))
+    elif last := last_request.recall(Path(options["out"]), PROTOCOL.parameters):
+        model, kept = last
+        if len(asked := _of(costs, *model)):
+            costs, options = asked, options | {name: kept[name] for name in kept if options[name] in (None, "auto")}
     if costs.empty:
         return None
-    cost, work = costs.iloc[-1], job(study)
-    options |= {"examples": work.examples, "epochs": work.epochs}
+    options |= {name: options[name] or default for name, default in EXAMPLE_JOB.items()}
+    cost, work = costs.iloc[-1], Job(options["examples"], options["epochs"], options["deadline"])
     if not keep_paths:  # a page names the reader's files, but not where this machine keeps them
         options |= {name: Path(options[name]).name for name in ("custom_objects", "prices") if options[name]}
         options["model"] = cost.model
     rows = table.join([study.stored, study.reference]) if study.uses_reference else study.stored
     return advice.advise(rows, cost, work, study.prices, options)
+
+
+def _of(costs: pd.DataFrame, workload: str, optimizer: str) -> pd.DataFrame:
+    return costs[(costs.workload == workload) & (costs.optimizer == optimizer)]
 
 
 def _asked_for(options: Options) -> tuple[str, str]:
@@ -54,8 +57,7 @@ def answer(study: Study, found: Advice | None = None) -> Block:
     found = found or advise(study)
     if found is None:
         return not_run(_NOTHING)
-    work = job(study)
-    name = catalogue.title(found.rows.model.iloc[0])
+    name, work = catalogue.title(found.rows.model.iloc[0]), found.job
     return say(f"For {name}, over {work.examples:,} examples and {work.epochs:g} epochs:", found.recommendation)
 
 
@@ -67,11 +69,15 @@ def ranking(found: Advice | None) -> Block:
     if found is None:
         return not_run(_NOTHING)
     rows = wording.shown(found.rows)
-    known = rows[~rows.is_bound]
+    known, bounded = rows[~rows.is_bound], rows[rows.is_bound]
     caption = "Time for the whole job. Lines are the ranges of estimates; devices with only a bound are left out."
+    figure = Block()
+    if len(known) > 1:
+        figure = plots.dots(known, "hours", known.setup, "Hours", caption, interval=("hours_low", "hours_high"))
     return (
-        plots.dots(known, "hours", known.setup, "Hours", caption, interval=("hours_low", "hours_high"))
-        + blocks.table(rows, wording.HEADINGS, wording.LEGEND)
+        figure
+        + blocks.table(known, wording.HEADINGS, wording.LEGEND)
+        + blocks.table(bounded, wording.BOUND_HEADINGS, wording.BOUND_LEGEND)
         + say("To turn an estimate into a measurement:")
         + blocks.code(found.kaggle_command)
     )

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from studylib.errors import StudyError
+from studylib.errors import StudyError, tell
 from studylib.results import spreadsheet, table
-from studylib.results.importing import logs, tables
+from studylib.results.importing import doubts, logs, tables
 from studylib.results.importing.entries import Defaults, as_records
 from studylib.results.privacy import scrub
 from studylib.results.rows import to_row
@@ -59,7 +59,10 @@ def read(path: Path, defaults: Defaults) -> list[Record]:
         raise NotRecognised(f"{path} is not text. Unpack an archive, or save a workbook as CSV, and import that.")
     if not start.startswith("{"):
         text = spreadsheet.decode(spreadsheet.read_bytes(path, spreadsheet.LARGEST_BYTES))
-        return as_records(logs.read(path, text, defaults) if logs.is_log(text) else tables.read(path, defaults))
+        rows = logs.read(path, text, defaults) if logs.is_log(text) else tables.read(path, defaults)
+        for doubt in doubts.about(rows):
+            tell(f"{path}: {doubt}")
+        return as_records(rows)
     text = spreadsheet.decode(spreadsheet.read_bytes(path, LARGEST_BYTES))
     lines = (
         text.split("\n")

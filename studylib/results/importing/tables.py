@@ -44,11 +44,12 @@ _HEADINGS = {
 def read(path: Path, defaults: Defaults) -> list[Row]:
     lines = spreadsheet.read_table(path, _HEADINGS, REQUIRED, (*_WHOLE, *_MEASURES))
     # A table that `studylib results` wrote also holds cited figures and other tasks.
-    rows = [
-        _row(line, defaults)
+    own = [
+        line
         for line in lines
         if line.text("origin") not in ("published", "estimated") and line.text("task") in ("", "throughput")
     ]
+    rows = spreadsheet.each_line(own, lambda line: _row(line, defaults))
     if not rows:
         raise StudyError(f"{path} holds no training speed of your own. Import a table that does.")
     if not all(row.get("precision") for row in rows):
