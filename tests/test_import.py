@@ -253,6 +253,13 @@ def test_a_likely_slip_is_kept_but_named(tmp_path, capsys, row, doubt):
     assert bool(said) == bool(doubt)
 
 
+def test_an_fc_speed_is_held_against_the_peak_too(tmp_path, capsys):
+    header = "device,model,batch_size,examples_per_second,layers,nodes,input_units,output_units"
+    (path := tmp_path / "t.csv").write_text(f"{header}\nT4,fc,64,5000000,4,1024,2000,1000\n")
+    read(path, Defaults())
+    assert "beyond the peak" in capsys.readouterr().err
+
+
 def test_several_faulty_lines_are_named_at_once(tmp_path):
     (path := tmp_path / "t.csv").write_text("device,model,batch_size,examples_per_second\n" + "T4,vgg16,x,9\n" * 7)
     with pytest.raises(StudyError, match=r"(?s)line 2: batch_size.*line 6: batch_size.*not shown: 2"):

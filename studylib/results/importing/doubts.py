@@ -11,8 +11,6 @@ from studylib.models.catalogue import MODELS, workload
 from studylib.results import published
 from studylib.results.rows import Row
 
-_FC_KNOBS = {"layers", "nodes", "input_units", "output_units"}
-
 
 def about(rows: Sequence[Row]) -> Iterator[str]:
     for model in dict.fromkeys(row["model"] for row in rows if row["model"] not in MODELS):
@@ -24,12 +22,12 @@ def about(rows: Sequence[Row]) -> Iterator[str]:
     costs = pd.read_csv(paths.SUMMARY / "cnn_costs.csv")
     cnns = {workload(row.model, MODELS[row.model].defaults): row.work for row in costs.itertuples()}
     for row in rows:
-        is_fc = row["model"] == "fc" and row.keys() >= _FC_KNOBS
+        is_fc = row["model"] == "fc" and row.keys() >= MODELS["fc"].defaults.keys()
         flops = sizes.fc_matrix_flops(row, 1) if is_fc else cnns.get(row["workload"], 0)
         rate = row.get("examples_per_second") or 0
         if row["device"] in peaks and flops * rate > peaks[row["device"]] * row["n_devices"]:
             yield (
                 f"{rate:,.0f} examples a second of {row['model']} is beyond the peak of {row['n_devices']} x "
-                f"{row['device_name']}. If it is a slip, delete the newest file in the results folder and import again."
+                f"{row['device_name']}. If it is a slip, undo this import (the guide says how) and correct it."
             )
             return
