@@ -35,13 +35,17 @@ def writing(place: object, chosen_by: str = "--out") -> Iterator[None]:
         ) from error
 
 
+def did_you_mean(written: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence to append, or nothing when no choice is close."""
+    close = difflib.get_close_matches(written, choices, n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def one_of(what: str, value: object, choices: Iterable[str]) -> str:
     valid = list(choices)
     if isinstance(value, str) and value in valid:
         return value
-    close = difflib.get_close_matches(str(value), valid, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    raise StudyError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(valid)}.")
+    raise StudyError(f"Unknown {what} {value!r}.{did_you_mean(str(value), valid)} Choose from: {', '.join(valid)}.")
 
 
 def whole_number(what: str, value: object, minimum: int = 1) -> int:

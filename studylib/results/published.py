@@ -54,3 +54,8 @@ def epochs() -> pd.DataFrame:
 def _native_knobs(model: str) -> dict[str, int | str]:
     """Image models are taken to run at their native size. The published Transformer counts tokens."""
     return {"counted_in": "tokens"} if model == "transformer" else MODELS[model].defaults
+
+
+def cnn_costs() -> pd.DataFrame:
+    """Our count of what one example costs in each CNN of the cited figures."""
+    return pd.read_csv(paths.SUMMARY / "cnn_costs.csv")

@@ -13,7 +13,7 @@ from studylib.results import published
 
 
 def cnn_evidence() -> pd.DataFrame:
-    return cnn_time.evidence(published.throughput(), pd.read_csv(paths.SUMMARY / "cnn_costs.csv"))
+    return cnn_time.evidence(published.throughput(), published.cnn_costs())
 
 
 def accuracy() -> dict[str, Any]:

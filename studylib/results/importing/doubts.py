@@ -1,11 +1,8 @@
 """What may be a slip in a row that is well formed."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
-from studylib import paths
+from studylib.errors import did_you_mean
 from studylib.models import sizes
 from studylib.models.catalogue import MODELS, workload
 from studylib.results import published
@@ -14,13 +11,11 @@ from studylib.results.rows import Row
 
 def about(rows: Sequence[Row]) -> Iterator[str]:
     for model in dict.fromkeys(row["model"] for row in rows if row["model"] not in MODELS):
-        close = difflib.get_close_matches(model.lower(), MODELS, n=1, cutoff=0.75)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
+        hint = did_you_mean(model.lower(), MODELS, cutoff=0.75)
         yield f"{model!r} is no built-in model, so its rows are listed, but not used by `advise`.{hint}"
     specs = published.read("devices").set_index("device")
     peaks = (specs.half_tflops * 1e12).dropna().to_dict()
-    costs = pd.read_csv(paths.SUMMARY / "cnn_costs.csv")
-    cnns = {workload(row.model, MODELS[row.model].defaults): row.work for row in costs.itertuples()}
+    cnns = {workload(row.model, MODELS[row.model].defaults): row.work for row in published.cnn_costs().itertuples()}
     for row in rows:
         is_fc = row["model"] == "fc" and row.keys() >= MODELS["fc"].defaults.keys()
         flops = sizes.fc_matrix_flops(row, 1) if is_fc else cnns.get(row["workload"], 0)
