@@ -3,13 +3,24 @@
 import hashlib
 import json
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-# Raise this when a change alters what is timed: stored trials are then measured again.
+# Raise a task's version when a fix changes what it measures, and the harness's when that is true of every task.
+# Their stored trials are then measured again.
 HARNESS_VERSION = 1
+TASK_VERSIONS = {
+    "throughput": 1, "convergence": 1, "latency": 1, "capacity": 1, "fit": 1, "cost": 1, "peak": 1, "ops": 1,
+}  # fmt: skip
+# Released ids spell these out even at their defaults. Never add to them: every id would change.
+_ALWAYS_IN_ID = (
+    "model", "knobs", "task", "batch_size", "precision", "backend", "xla", "steps_per_execution", "device_kind",
+    "device_index", "n_replicas", "pinned", "optimizer", "learning_rate", "weights", "data", "dataset", "content_hash",
+    "schedule", "memory_cap_gb", "study", "profile", "repeat", "seed",
+    "checkpoints", "steps_per_checkpoint", "target_loss", "checkpoints_past_target", "train_examples",
+)  # fmt: skip
 
 BACKENDS = ("tensorflow", "jax")
 PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16")
@@ -134,10 +145,23 @@ class Result:
         return {
             **asdict(self),
             "trial": self.trial.settings(),
+            "task_version": TASK_VERSIONS.get(self.trial.task, 1),
             "trial_id": trial_id(self.trial, self.machine, self.software, self.harness),
             "machine": {**asdict(self.machine), "fingerprint": self.machine.fingerprint},
         }
 
 
 def trial_id(trial: Trial, machine: Machine, software: dict[str, str], harness: int = HARNESS_VERSION) -> str:
-    return digest([trial.settings(), machine.fingerprint, software, harness])
+    version = TASK_VERSIONS.get(trial.task, 1)
+    return digest([_identity(trial), machine.fingerprint, software, harness, *[version] * (version > 1)])
+
+
+def _identity(settings: Any) -> dict[str, Any]:
+    """Without a newer field at its default, so that adding one leaves every id as it was."""
+    found = {}
+    for entry in fields(settings):
+        value = getattr(settings, entry.name)
+        default = entry.default if entry.default_factory is MISSING else entry.default_factory()
+        if entry.compare and (entry.name in _ALWAYS_IN_ID or value != default):
+            found[entry.name] = _identity(value) if is_dataclass(value) else value
+    return found

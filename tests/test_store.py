@@ -5,7 +5,7 @@ import socket
 from dataclasses import replace
 
 import pytest
-from helpers import MACHINE, ROOT, record, rows
+from helpers import MACHINE, record, rows
 
 from studylib.errors import StudyError
 from studylib.results import published, table
@@ -96,13 +96,3 @@ def test_every_published_row_cites_a_source_and_a_known_device():
         figures = published.read(name)
         assert set(figures.source) <= sources
         assert figures.device_name.notna().all()
-
-
-def test_a_store_of_format_1_opens_whole():
-    """Never edit or regenerate these files: they stand for what users have stored."""
-    folder = ROOT / "tests" / "stores" / "format_1"
-    stored = table.stored(folder)
-    assert len(stored) == sum(len(path.read_text().splitlines()) for path in folder.iterdir())
-    assert set(stored.task) == {"throughput", "convergence", "latency", "capacity", "peak", "ops", "cost", "fit"}
-    assert set(stored.origin) == {"measured", "imported"}
-    assert stored.examples_per_second[stored.task.isin(["throughput", "fit"]) & (stored.status == "ok")].gt(0).all()

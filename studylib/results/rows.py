@@ -39,7 +39,7 @@ def to_row(record: Record) -> Row:
         status=record["status"],
         reason=record["reason"],
         source=machine["fingerprint"],
-        series=_series(record["harness"]),
+        series=_series(record["harness"], record.get("task_version", 1)),
         device=device,
         device_name=device_name,
         n_devices=n_devices,
@@ -80,8 +80,8 @@ def is_settled(row: Row) -> bool:
 
 # Cached so that the rows of a large store share these strings.
 @cache
-def _series(harness: int) -> str:
-    return f"harness {harness}"
+def _series(harness: int, task_version: int) -> str:
+    return f"harness {harness}" + f".{task_version}" * (task_version > 1)
 
 
 @cache
