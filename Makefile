@@ -5,13 +5,16 @@ comma := ,
 EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)cuda)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: book test lint bench constraints summary
+.PHONY: book test quick lint bench constraints summary
 
 book: .venv/installed
 	@$(BIN)/studylib run $(ARGS)
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -23,8 +26,9 @@ bench: .venv/installed
 	@$(BIN)/python benchmarks/peers.py $(ARGS)
 
 summary: .venv/installed
-	$(BIN)/python -m studylib.report.archive_summary
-	$(BIN)/python -m studylib.report.readme_figure
+	$(BIN)/python tools/summary.py
+	$(BIN)/python tools/readme_figure.py
+	$(BIN)/python tools/guide.py
 
 constraints: .venv/installed
 	$(BIN)/python -m pip install --quiet uv

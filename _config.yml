@@ -6,9 +6,20 @@ execute:
   execute_notebooks: "off"  # papermill has executed them
 parse:
   myst_enable_extensions: [colon_fence, deflist, dollarmath]
+bibtex_bibfiles: [references.bib]  # written from data/published/sources.csv
 sphinx:
-  extra_extensions: [studylib.report.offline]
+  extra_extensions: [sphinx.ext.autodoc, studylib.publishing.citations, studylib.publishing.offline]
   config:
+    add_module_names: false
+    autodoc_member_order: bysource
+    autodoc_typehints: signature
+    python_use_unqualified_type_names: true
+    default_role: code
+    bibtex_cite_id: cite-{key}
+    bibtex_default_style: by_key
+    suppress_warnings: [myst.header, mystnb.unknown_mime_type]  # a reader's own cell must not fail the build
+    nb_merge_streams: true
+    nb_render_markdown_format: myst
     html_math_renderer: mathml
     html_context: {default_mode: auto}
     html_copy_source: false

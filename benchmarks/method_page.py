@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from studylib import paths
-from studylib.report.words import listing
+from studylib.drawing.words import listing
 
 FIGURES = Path(__file__).with_name("figures")
 PAGE = paths.BOOK / "method.md"

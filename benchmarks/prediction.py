@@ -4,25 +4,20 @@ It needs the archives, and rewrites the figures that the `your_model` chapter sh
 """
 
 import json
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LinearRegression
 
 from studylib import paths
-from studylib.analysis import cnn_time, estimates, fit_step_time, pool
+from studylib.advice.elsewhere import cnn_evidence
+from studylib.analysis import fit_step_time, pool
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.step_time import KNOBS, MOST_RUNS
-from studylib.report.advice.elsewhere import cnn_evidence
+from studylib.prediction import cnn_time
 from studylib.results import archives, published, table
-from studylib.running.bench import LocalBench
-from studylib.running.sweep import Target
-from studylib.running.tuning import checked_cost
 
 FITTED, DRAWS = 40, 10
-CNNS = ("resnet50", "resnet152", "vgg16", "inception_v3", "inception_v4")
 
 
 def data_sets() -> dict[str, tuple[pd.DataFrame, float]]:
@@ -68,13 +63,6 @@ def fc_accuracy() -> list[dict[str, object]]:
     return found
 
 
-def write_cnn_costs() -> None:
-    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
-        target = Target(*bench.hardware.choose("cpu", None), "quick")
-        costs = [{"model": model, **estimates.per_example(checked_cost(bench, target.trial(model)))} for model in CNNS]
-    pd.DataFrame(costs).to_csv(paths.SUMMARY / "cnn_costs.csv", index=False, float_format="%.0f")
-
-
 def cnn_accuracy() -> dict[str, object]:
     left_out = cnn_time.leave_one_model_out(cnn_evidence(), published.read("devices").set_index("device"))
     ours, by_peak = ((left_out[name] / left_out[RATE] - 1).abs() for name in ("estimate", "by_peak"))
@@ -93,7 +81,5 @@ def cnn_accuracy() -> dict[str, object]:
 
 if __name__ == "__main__":
     archives.fetch()
-    if not (paths.SUMMARY / "cnn_costs.csv").exists():
-        write_cnn_costs()
     figures = {"fc": fc_accuracy(), "cnn": cnn_accuracy()}
     (paths.SUMMARY / "prediction.json").write_text(json.dumps(figures, indent=1) + "\n")

@@ -2,14 +2,7 @@ format: jb-book
 root: index
 parts:
   - caption: The studies
-    chapters:
-      - file: tpu_vs_v100
-      - file: cpu_gpu_tpu
-      - file: p100_vs_1080ti
-      - file: mixed_precision
-      - file: paradnn
-      - file: claims
-      - file: your_model
+    chapters: []  # filled with each folder of studylib/studies/
   - caption: How it is done
     chapters:
       - file: method
@@ -21,4 +14,6 @@ parts:
       - file: guide/advice
       - file: guide/elsewhere
       - file: guide/results
+      - file: guide/notebooks
+      - file: guide/api
       - file: guide/developing

@@ -1,29 +1,39 @@
-"""A reproducible study of deep-learning training hardware.
+"""A reproducible study of deep-learning training hardware. `__all__` is the public API; the rest is private.
 
-`measure` and `advise` import what they need when called, so that the command line starts at once.
+Whatever needs pandas is imported on first use, so that the command line starts at once.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from studylib.api import advise, book, devices, fetch, import_results, kaggle, measure, read_results, run
+from studylib.errors import StudyError
+from studylib.moved import OldPaths
+from studylib.trial import Result, Trial
+
 if TYPE_CHECKING:
-    import pandas as pd
+    from studylib import analysis, studies
+    from studylib.drawing import draw, maps, sections, show, words
+    from studylib.results import published
+    from studylib.running.bench import LocalBench
+    from studylib.running.sweep import Target
+    from studylib.studies.lab import Lab
 
+__all__ = [
+    "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "devices", "draw",
+    "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results", "run", "sections", "show",
+    "studies", "words",
+]  # fmt: skip
+_CLASSES = {"Lab": "studies.lab", "LocalBench": "running.bench", "Target": "running.sweep"}
+_MODULES = {"analysis": "analysis", "published": "results.published", "studies": "studies"}
 
-def measure(model: Any, knobs: dict[str, Any] | None = None, **options: Any) -> "pd.DataFrame":
-    """`studylib measure`: a row for each combination. Options are its flags, and may be lists."""
-    rows = importlib.import_module("studylib.measuring").stream(str(model), knobs, **options)
-    return importlib.import_module("studylib.results.table").tidy(rows)
-
-
-def advise(model: Any, examples: int, epochs: float, **options: Any) -> "pd.DataFrame":
-    """`studylib advise`: a row for each device. Options are its flags."""
-    return (
-        importlib.import_module("studylib.advising").advise(model, examples=examples, epochs=epochs, **options).table()
-    )
+sys.meta_path.insert(0, OldPaths())
 
 
 def __getattr__(name: str) -> Any:
-    if name == "analysis":
-        return importlib.import_module("studylib.analysis")
+    if name in _CLASSES:
+        return getattr(importlib.import_module(f"studylib.{_CLASSES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"studylib.{_MODULES.get(name, f'drawing.{name}')}")
     raise AttributeError(f"module 'studylib' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Downloads that arrive whole, with the right checksum, or not at all."""
 
 import os
+import warnings
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,8 +22,9 @@ def download(url: str, checksum: str, target: Path) -> Path:
             return target
         raise Offline(f"{target.name} was not downloaded, because STUDYLIB_OFFLINE is set.")
     try:
-        import pooch
-        import requests
+        with warnings.catch_warnings(action="ignore"):  # in a notebook, its progress bar asks for widgets
+            import pooch
+            import requests
     except ImportError as error:
         raise Offline(f"{target.name} was not downloaded: pooch is not installed.") from error
 

@@ -4,22 +4,27 @@ from collections.abc import Sequence
 
 from studylib.datasets import fashion_mnist, images
 from studylib.downloads import Offline
-from studylib.errors import StudyError, tell
+from studylib.errors import StudyError, one_of, tell
 from studylib.results import archives
 
 FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch, "tf_flowers": images.fetch_flowers}
 
 
-def fetch_all(names: Sequence[str] = ()) -> bool:
-    """Whether all arrived. A failure costs one line; being offline ends the attempt."""
-    complete, wanted = True, list(names or FETCHERS)
-    for position, name in enumerate(wanted):
+def fetch_each(names: Sequence[str] = ()) -> list[dict[str, object]]:
+    """Each one's `path` or `problem`. A failure costs one line; being offline ends the attempt."""
+    wanted = [one_of("download", name, FETCHERS) for name in names or FETCHERS]
+    found: list[dict[str, object]] = []
+    while wanted:
         try:
-            tell(f"{name}: {FETCHERS[name]()}")
-        except Offline as error:
-            tell(f"{', '.join(wanted[position:])}: {error}")
-            return False
+            tried, path, problem = wanted[:1], FETCHERS[wanted[0]](), ""
         except StudyError as error:
-            tell(f"{name}: {error}")
-            complete = False
-    return complete
+            tried, path, problem = wanted if isinstance(error, Offline) else wanted[:1], None, str(error)
+        tell(f"{', '.join(tried)}: {problem or path}")
+        found += [{"name": name, "path": path, "problem": problem} for name in tried]
+        wanted = wanted[len(tried) :]
+    return found
+
+
+def fetch_all(names: Sequence[str] = ()) -> bool:
+    """Whether all arrived."""
+    return not any(found["problem"] for found in fetch_each(names))

@@ -6,6 +6,8 @@ import platform
 import re
 from pathlib import Path
 
+import psutil
+
 
 def read(path: str | Path) -> str:
     try:
@@ -57,18 +59,19 @@ def usable_cores() -> int:
 
 def memory_bytes() -> int:
     limits = [int(value) for value in _cgroup_values("memory.max", "memory", "memory.limit_in_bytes")]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def spare_memory_bytes() -> int:
     """What a worker may hold and leave the machine usable."""
-    available = _field(read("/proc/meminfo"), "MemAvailable").removesuffix("kB")
-    return int(0.8 * min(memory_bytes(), int(available) * 1024 if available else math.inf))
+    return int(0.8 * min(memory_bytes(), psutil.virtual_memory().available))
 
 
 def resident_bytes(pid: int) -> int:
-    fields = read(f"/proc/{pid}/statm").split()
-    return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.Error:
+        return 0
 
 
 def busy_seconds(cores: list[int]) -> float | None:

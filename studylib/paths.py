@@ -3,12 +3,15 @@
 import os
 from pathlib import Path
 
+import platformdirs
+
 PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent
 
 BOOK = ROOT / "book"
 BOOK_CONFIG = ROOT / "_config.yml"
 NOTEBOOKS = ROOT / "notebooks"
+COLUMNS = ROOT / "data" / "columns.csv"
 PUBLISHED = ROOT / "data" / "published"
 SUMMARY = ROOT / "data" / "summary"
 REFERENCE = ROOT / "data" / "reference"
@@ -16,6 +19,4 @@ REFERENCE = ROOT / "data" / "reference"
 
 def cache() -> Path:
     """Downloads and files derived from them, shared by every output folder."""
-    if named := os.environ.get("STUDYLIB_CACHE"):
-        return Path(named)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "studylib"
+    return Path(os.environ.get("STUDYLIB_CACHE") or platformdirs.user_cache_dir("studylib"))

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from studylib import backends
+
 # Raise a task's version when a fix changes what it measures, and the harness's when that is true of every task.
 # Their stored trials are then measured again.
 HARNESS_VERSION = 1
@@ -22,7 +24,7 @@ _ALWAYS_IN_ID = (
     "checkpoints", "steps_per_checkpoint", "target_loss", "checkpoints_past_target", "train_examples",
 )  # fmt: skip
 
-BACKENDS = ("tensorflow", "jax")
+BACKENDS = tuple(backends.REGISTRY)
 PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16")
 ORIGINS = ("measured", "imported", "published", "estimated")
 STATUSES = ("ok", "oom", "timeout", "diverged", "unsupported", "error")
@@ -56,12 +58,14 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Trial:
+    """One thing to measure. A `Target` makes those that suit a device, and `dataclasses.replace` varies them."""
+
     model: str
     knobs: Knobs = field(default_factory=dict)
     task: str = "throughput"
     batch_size: int = 64  # per device: a card, a TPU board or a CPU
     precision: str = "float32"
-    backend: str = "tensorflow"
+    backend: str = backends.DEFAULT
     xla: bool = False
     steps_per_execution: int = 1  # of `model.fit`
     device_kind: str = "cpu"
@@ -128,6 +132,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Result:
+    """What one trial gave on one machine, as it is stored."""
+
     trial: Trial
     machine: Machine
     device_name: str

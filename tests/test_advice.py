@@ -3,19 +3,21 @@ import pandas as pd
 import pytest
 from helpers import record, rows
 
-from studylib.analysis import advice, fit_step_time
-from studylib.analysis.advice import Job
-from studylib.analysis.cnn_time import leave_one_model_out
+from studylib.advice import advise, last_request, ranking
+from studylib.advice.elsewhere import accuracy, cnn_evidence
+from studylib.advice.ranking import Job
+from studylib.analysis import fit_step_time
 from studylib.analysis.step_time import terms
+from studylib.catalogue import prices
 from studylib.errors import StudyError
 from studylib.models.catalogue import resolve_knobs
-from studylib.report.advice import advise
-from studylib.report.advice.elsewhere import accuracy, cnn_evidence
+from studylib.prediction.cnn_time import leave_one_model_out
 from studylib.report.chapters import your_model as chapter
-from studylib.report.study import Study
-from studylib.results import prices, published
+from studylib.results import published
+from studylib.running import parameters
 from studylib.running.sweep import combinations
-from studylib.studies import last_request, parameters, your_model
+from studylib.studies import your_model
+from studylib.studies.lab import Study
 from studylib.studies.paradnn import SWEEPS
 
 PRICES = pd.DataFrame({"device": ["a", "b", "c"], "kind": "on_demand_hour", "usd": [1, 4, 9], "source": ""})
@@ -54,8 +56,8 @@ def ranked(rates, spread, deadline=None):
     )
     speeds = speeds.assign(plain_examples_per_second=np.nan, fits_in_memory=True, is_here=False, is_bound=False)
     job = Job(3600, 100, deadline)
-    found = advice.rank(speeds, job, PRICES)
-    chosen, in_time = advice.choose(found, job)
+    found = ranking.rank(speeds, job, PRICES)
+    chosen, in_time = ranking.choose(found, job)
     return set(found.device[found.unbeaten]), list(chosen.device), in_time
 
 

@@ -6,15 +6,15 @@ from helpers import json_lines, studylib
 
 from studylib import paths
 from studylib.errors import StudyError
-from studylib.report import archive_summary
 from studylib.results import archives
+from studylib.studies.paradnn import summary
 
 needs_archives = pytest.mark.skipif(not archives.mirror(), reason="STUDYLIB_ARCHIVES names no mirror of the archives")
 
 
 @pytest.fixture(scope="module")
 def tables():
-    return archive_summary.tables()
+    return summary.tables()
 
 
 @needs_archives
@@ -41,7 +41,7 @@ def test_the_shipped_analysis_is_current(tables):
             pd.testing.assert_frame_equal(shipped[quality], fresh[quality], rtol=0.02, check_dtype=False)
             continue
         pd.testing.assert_frame_equal(pd.read_csv(paths.SUMMARY / f"{name}.csv"), fresh, rtol=1e-4, check_dtype=False)
-    fresh = {name: drawing.fingerprint for name, drawing in archive_summary.drawings().items()}
+    fresh = {name: drawing.fingerprint for name, drawing in summary.drawings().items()}
     assert json.loads((paths.SUMMARY / "figures.json").read_text()) == fresh, "run `make summary`"
 
 

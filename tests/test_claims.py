@@ -5,15 +5,15 @@ import importlib
 import nbformat
 import pytest
 from helpers import record, rows, text_of
+from studylib.analysis.claims import CLAIMS
 
 from studylib import paths, studies
-from studylib.analysis.claims import CLAIMS
+from studylib.drawing.show import Block
 from studylib.models.catalogue import resolve_knobs
-from studylib.report.blocks import Block
-from studylib.report.chapters import claims
-from studylib.report.study import Study
 from studylib.results import table
-from studylib.studies import parameters
+from studylib.running import parameters
+from studylib.studies.claims import figures
+from studylib.studies.lab import Study
 from studylib.trial import Machine, Schedule
 
 KINDS = {"TPU": "tpu", "Tes": "gpu", "GeF": "gpu", "Qua": "gpu"}
@@ -39,7 +39,7 @@ def study_of(*records, name="claims"):
 
 
 def verdicts(*records):
-    return claims.judge(study_of(*records)).set_index(["question", "id"]).verdict
+    return figures.judge(study_of(*records)).set_index(["question", "id"]).verdict
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +138,7 @@ def test_smoke_runs_and_shrunken_images_settle_nothing():
 
 
 def test_every_part_can_be_tested_by_a_reader_with_the_hardware(well_equipped):
-    judged = claims.judge(study_of(*well_equipped)).query("question == 'yours'")
+    judged = figures.judge(study_of(*well_equipped)).query("question == 'yours'")
     untested = {
         (row.id, part.quantity)
         for row in judged.itertuples()

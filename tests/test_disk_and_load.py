@@ -11,8 +11,8 @@ from helpers import TINY_FC, record
 
 from studylib.cli import main
 from studylib.errors import StudyError
-from studylib.report.book import build_book
-from studylib.report.pipeline import run_and_build
+from studylib.publishing.book import build_book
+from studylib.publishing.pipeline import run_and_build
 from studylib.results import table
 from studylib.results.rows import is_settled
 from studylib.results.store import Store

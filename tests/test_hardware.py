@@ -2,8 +2,8 @@
 
 import pytest
 
+from studylib.catalogue.devices import identify
 from studylib.errors import StudyError
-from studylib.results.devices import identify
 from studylib.running import hardware
 from studylib.running.sweep import Target
 

@@ -11,9 +11,11 @@ from helpers import record
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from studylib import spreadsheet
+from studylib.catalogue import prices
 from studylib.cli import main
 from studylib.errors import StudyError
-from studylib.results import prices, spreadsheet, table
+from studylib.results import table
 from studylib.results.importing import Defaults, read
 from studylib.results.store import Store
 

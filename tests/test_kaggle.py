@@ -7,7 +7,7 @@ from helpers import KAGGLE_PYTHON, record, rehearse, studylib, text_of
 from PIL import Image
 
 from studylib import studies
-from studylib.report import kaggle_export, on_kaggle
+from studylib.publishing import kaggle_export, on_kaggle
 from studylib.results import table
 from studylib.results.store import Store
 

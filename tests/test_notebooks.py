@@ -5,7 +5,7 @@ import nbformat
 import pytest
 
 from studylib import paths, studies
-from studylib.studies import parameters
+from studylib.running import parameters
 
 
 @pytest.mark.parametrize("name", studies.NOTEBOOKS)

@@ -4,11 +4,11 @@ import pytest
 from helpers import KAGGLE_PYTHON, ROOT, in_workers, json_lines, rehearse, studylib
 
 from studylib.errors import StudyError
-from studylib.report import kaggle_export
+from studylib.publishing import kaggle_export
 from studylib.report.chapters import your_model
-from studylib.report.study import open_study
 from studylib.results import table
-from studylib.running.tuning import checked_cost
+from studylib.running.bench import checked_cost
+from studylib.studies.lab import open_study
 
 MODELS = str(ROOT / "tests" / "own_models" / "models.py")
 

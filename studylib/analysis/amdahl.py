@@ -18,22 +18,25 @@ def serial_fraction(gain: Any, n: Any) -> Any:
     return (1 / gain - 1 / n) / (1 - 1 / n)
 
 
-def serial_fractions(table: pd.DataFrame, count: str = "n_replicas") -> pd.DataFrame:
-    """For each configuration with `count` above 1: its speedup over one, and the serial fraction.
-
-    `scaling_series` numbers the rows that belong together.
-    """
-    require(table, [count, RATE])
-    pooled = pool(table, also=[count])
+def _series(table: pd.DataFrame, count: str, value: str) -> list[pd.DataFrame]:
+    """The configurations that differ only in `count`, where one of them has a count of 1."""
+    require(table, [count, value])
+    pooled = pool(table, value, also=[count])
     total = pooled.get("batch_size", 1) * pooled.get("n_devices", 1 if count == "n_replicas" else pooled[count])
     keys = [*settings(pooled, without=[count, *_GROW_TOGETHER]), "_share"]
     numbers = group_numbers(pooled.assign(_share=total / pooled[count] if "batch_size" in pooled else 0), keys)
-    found = [
-        speedup(series, count, 1, free=_GROW_TOGETHER).assign(scaling_series=number)
-        for number, series in pooled.groupby(numbers)
-        if len(series) > 1 and (series[count] == 1).any()
-    ]
-    pairs = pd.concat(found or [speedup(pooled.iloc[:0], count, 1).assign(scaling_series=0)], ignore_index=True)
+    found = [part for _, part in pooled.assign(scaling_series=numbers).groupby("scaling_series")]
+    whole = [part for part in found if len(part) > 1 and (part[count] == 1).any()]
+    return whole or [pooled[:0].assign(scaling_series=0)]
+
+
+def serial_fractions(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
+    """For each configuration with `count` above 1: its speedup in `value` over one, and the serial fraction.
+
+    `scaling_series` numbers the rows that belong together.
+    """
+    found = [speedup(series, count, 1, _GROW_TOGETHER, value) for series in _series(table, count, value)]
+    pairs = pd.concat(found, ignore_index=True)
     return pairs.assign(
         serial_fraction=serial_fraction(pairs.speedup, pairs[count]),
         serial_fraction_low=serial_fraction(pairs.speedup_high, pairs[count]),
@@ -41,9 +44,17 @@ def serial_fractions(table: pd.DataFrame, count: str = "n_replicas") -> pd.DataF
     )
 
 
-def fit_amdahl(table: pd.DataFrame, count: str = "n_replicas") -> pd.DataFrame:
+def scaling_points(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
+    """`serial_fractions`, with the run at a count of 1 that each series is divided by."""
+    found = _series(table, count, value)
+    ones = [series[series[count] == 1].nlargest(1, value).assign(speedup=1.0) for series in found]
+    points = pd.concat([*ones, serial_fractions(table, count, value)], ignore_index=True)
+    return points.sort_values(["scaling_series", count], ignore_index=True)
+
+
+def fit_amdahl(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
     """A row a scaling series: one fitted serial fraction, and whether the law describes the series."""
-    fractions = serial_fractions(table, count)
+    fractions = serial_fractions(table, count, value)
     fits = [
         {**series.iloc[-1], **_fit(series[count].to_numpy(float), series.speedup.to_numpy(float))}
         for _, series in fractions.sort_values(count).groupby("scaling_series")

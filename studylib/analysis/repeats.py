@@ -66,6 +66,7 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
 
 
 def is_whole_device(rows: pd.DataFrame) -> pd.Series:
+    """Which rows ran on all of one device: not on several, on pinned cores or on one TPU core."""
     one_tpu_core = (rows.device_kind == "tpu") & (rows.n_replicas == 1)
     return (rows.n_devices == 1) & ~rows.pinned & ~one_tpu_core
 
@@ -76,3 +77,8 @@ def batch_series(rows: pd.DataFrame) -> pd.DataFrame:
     pooled["batch_series"] = group_numbers(pooled, settings(pooled, without=["batch_size"]))
     rates = pooled.groupby("batch_series")[RATE]
     return pooled.assign(percent_of_best=100 * pooled[RATE] / rates.transform("max"))[rates.transform("size") > 1]
+
+
+def fastest(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """The fastest configuration for each combination of the columns in `by`, fastest first."""
+    return pool(rows).sort_values(RATE, ascending=False).drop_duplicates(by)

@@ -18,7 +18,7 @@ def roofs(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def under_roofs(table: pd.DataFrame, measured_roofs: pd.DataFrame) -> pd.DataFrame:
-    """Adds `flops_per_s`, `intensity` in FLOP/byte, `utilisation` of the peak in percent, and what `bound`s it."""
+    """Adds `flops_per_s`, `intensity` in FLOP/byte, `utilisation` of the peak in percent, and its `bound`."""
     require(table, [RATE, "flops_per_step", "bytes_per_step", "global_batch_size"])
     keys, limits = [*_MACHINE, "precision"], ["peak_flops_per_s", "peak_bytes_per_s", "ridge"]
     placed = table.drop(columns=limits, errors="ignore").merge(measured_roofs[keys + limits], on=keys, how="left")

@@ -12,17 +12,20 @@ from studylib.errors import StudyError
 WORKLOAD = ("model", "workload", "task")
 
 
-def speedup(table: pd.DataFrame, vary: str, baseline: object, free: Iterable[str] = ()) -> pd.DataFrame:
+def speedup(
+    table: pd.DataFrame, vary: str, baseline: object, free: Iterable[str] = (), value: str = RATE
+) -> pd.DataFrame:
     """Each configuration over the one that is the same but for `vary`, which there equals `baseline`.
 
     Settings in `free` may differ too. Of several baselines the closest is taken, then the fastest.
+    `value` is the column that is divided.
     """
     require(table, [vary])
     if unlike := {vary, *free} & set(WORKLOAD):
         raise StudyError(f"A ratio of unlike workloads means nothing. Keep {', '.join(sorted(unlike))} fixed.")
-    pooled = pool(table, also=[vary])
+    pooled = pool(table, value, also=[vary])
     is_baseline = pooled[vary] == baseline
-    return _pair(pooled[~is_baseline], pooled[is_baseline], settings(pooled, without=[vary, *free]))
+    return _pair(pooled[~is_baseline], pooled[is_baseline], settings(pooled, without=[vary, *free]), value)
 
 
 def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
@@ -36,10 +39,10 @@ def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
 
 
 def ratio_by_workload(
-    rows: pd.DataFrame, baseline: pd.DataFrame, same: Iterable[str] = ("batch_size",)
+    rows: pd.DataFrame, baseline: pd.DataFrame, same: Iterable[str] = ("batch_size",), value: str = RATE
 ) -> pd.DataFrame:
     """Each configuration in `rows` over the closest in `baseline` with its workload, and the columns in `same`."""
-    return _pair(pool(rows), pool(baseline), [name for name in (*WORKLOAD, *same) if name in rows])
+    return _pair(pool(rows, value), pool(baseline, value), [name for name in (*WORKLOAD, *same) if name in rows], value)
 
 
 def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
@@ -63,9 +66,9 @@ def geometric_mean(values: Iterable[float]) -> float:
     return float(stats.gmean(list(values)))
 
 
-def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str], value: str = RATE) -> pd.DataFrame:
     named = [name for name in settings(rows) if name in baselines and name not in keys]
-    carried = [*named, RATE, "runs", "log_sd", *(name for name in ("unstable", "device_name") if name in baselines)]
+    carried = [*named, value, "runs", "log_sd", *(name for name in ("unstable", "device_name") if name in baselines)]
     groups = group_numbers(pd.concat([rows[keys], baselines[keys]], ignore_index=True), keys).to_numpy()
     left = rows.assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
     pairs = left.merge(baselines[carried].add_prefix("baseline_").assign(_group=groups[len(rows) :]), on="_group")
@@ -77,12 +80,12 @@ def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str]) -> pd.Da
     pairs = pairs.copy().assign(
         differs=pd.Series(map(", ".join, differences), pairs.index, object), _distance=list(map(len, differences))
     )
-    pairs = pairs.sort_values(["_row", "_distance", f"baseline_{RATE}"], ascending=[True, True, False])
+    pairs = pairs.sort_values(["_row", "_distance", f"baseline_{value}"], ascending=[True, True, False])
     pairs = pairs.drop_duplicates("_row").drop(columns=["_group", "_row", "_distance"]).reset_index(drop=True)
     if "unstable" in pairs and "baseline_unstable" in pairs:
         pairs["unstable"] |= pairs.baseline_unstable
-    value, half = pairs[RATE] / pairs[f"baseline_{RATE}"], _welch_half_width(pairs)
-    return pairs.assign(speedup=value, speedup_low=value / np.exp(half), speedup_high=value * np.exp(half))
+    gain, half = pairs[value] / pairs[f"baseline_{value}"], _welch_half_width(pairs)
+    return pairs.assign(speedup=gain, speedup_low=gain / np.exp(half), speedup_high=gain * np.exp(half))
 
 
 def _welch_half_width(pairs: pd.DataFrame) -> pd.Series:
@@ -92,10 +95,10 @@ def _welch_half_width(pairs: pd.DataFrame) -> pd.Series:
     return stats.t.ppf((1 + CONFIDENCE) / 2, freedom.astype(float).fillna(1)) * np.sqrt((ours + theirs).astype(float))
 
 
-def precision_gains(rows: pd.DataFrame) -> pd.DataFrame:
+def precision_gains(rows: pd.DataFrame, value: str = RATE) -> pd.DataFrame:
     """Each precision over float32: at the same batch where there is one, as published series often lack."""
     single = rows[is_whole_device(rows)]
-    same_batch = speedup(single[single.origin != "published"], "precision", "float32")
-    cited = speedup(single[single.origin == "published"], "precision", "float32", free=["batch_size"])
+    same_batch = speedup(single[single.origin != "published"], "precision", "float32", value=value)
+    cited = speedup(single[single.origin == "published"], "precision", "float32", free=["batch_size"], value=value)
     parts = [part for part in (same_batch, cited) if len(part)]
     return pd.concat(parts, ignore_index=True) if parts else cited

@@ -89,6 +89,8 @@ class StepTimeModel:
 
 def fit_step_time(table: pd.DataFrame) -> StepTimeModel:
     """Fits the runs of one device, in one precision."""
+    from sklearn.model_selection import PredefinedSplit
+
     require(table, [*KNOBS, RATE])
     runs = table[table[RATE] > 0].dropna(subset=KNOBS)
     for column in ("device", "precision", "n_devices"):
@@ -104,10 +106,9 @@ def fit_step_time(table: pd.DataFrame) -> StepTimeModel:
 
     # The interval is calibrated on runs left out of both fits.
     misses = np.empty(len(runs))
-    for fold in range(min(_FOLDS, len(runs))):
-        out = np.arange(len(runs)) % _FOLDS == fold
-        refitted = fit_physical(log_terms[~out], log_time[~out], start=parameters)
-        again = _fit_process(refitted, log_terms[~out], knobs[~out], log_time[~out], process.kernel_)
+    for kept, out in PredefinedSplit(np.arange(len(runs)) % _FOLDS).split():
+        refitted = fit_physical(log_terms[kept], log_time[kept], start=parameters)
+        again = _fit_process(refitted, log_terms[kept], knobs[kept], log_time[kept], process.kernel_)
         centre, spread = _predict(refitted, again, log_terms[out], knobs[out])
         misses[out] = np.abs(log_time[out] - centre) / spread
     level = min(1.0, COVERAGE * (len(runs) + 1) / len(runs))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from studylib.backends import always_compiles
 from studylib.errors import one_of, whole_number
 from studylib.trial import Knobs
 
@@ -96,7 +97,7 @@ def native_image(model: str) -> int | None:
 
 
 def default_xla(model: str, backend: str, device_kind: str) -> bool:
-    """JAX always compiles. XLA slows TensorFlow's CPU convolutions, and cannot use cuDNN's RNNs."""
-    if backend == "jax":
+    """Where it is a choice, XLA slows a CPU's convolutions, and cannot use cuDNN's RNNs."""
+    if always_compiles(backend):
         return True
     return model == "fc" if device_kind == "cpu" else model != "rnn"

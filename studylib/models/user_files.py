@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from studylib.errors import StudyError
-from studylib.results.spreadsheet import read_bytes
+from studylib.files import read_bytes
 from studylib.trial import Knobs, digest
 
 LARGEST_BYTES = 50_000_000

@@ -13,10 +13,11 @@ from typing import Any
 import pandas as pd
 
 from studylib import downloads, paths
+from studylib.catalogue import devices
 from studylib.errors import StudyError
 from studylib.models import sizes
 from studylib.models.catalogue import workload
-from studylib.results import devices, table
+from studylib.results import table
 
 HOST = "https://raw.githubusercontent.com"
 ORIGINS = {  # folder: repository, commit, path

@@ -3,23 +3,15 @@
 import pandas as pd
 
 from studylib import paths
+from studylib.catalogue.cited import read
 from studylib.datasets.dataset import IMAGENET_IMAGES
 from studylib.models.catalogue import MODELS, workload
 from studylib.results import table
-
-
-def read(name: str) -> pd.DataFrame:
-    """One of the folder's tables, marked as published, with each device's name and kind."""
-    figures = pd.read_csv(paths.PUBLISHED / f"{name}.csv").assign(origin="published")
-    if "series" in figures:
-        figures["series"] = figures.series.fillna("")
-    if "device" not in figures or name == "devices":
-        return figures
-    known = read("devices").set_index("device")
-    return figures.assign(device_name=figures.device.map(known.name), device_kind=figures.device.map(known.kind))
+from studylib.results.archives import available, runs
 
 
 def throughput() -> pd.DataFrame:
+    """The cited training speeds, in the columns of a result."""
     figures = read("throughput")
     knobs = [_native_knobs(model) for model in figures.model]
     cores = figures.device.map(read("devices").set_index("device").cores)
@@ -49,6 +41,11 @@ def epochs() -> pd.DataFrame:
             examples_per_second=IMAGENET_IMAGES / figures.seconds_per_epoch,
         )
     )
+
+
+def archives() -> pd.DataFrame:
+    """ParaDnn's and Jefferson Lab's FC runs. Empty until `studylib fetch archives` has brought them."""
+    return runs() if available() else table.tidy([]).assign(reported_flops_per_s=0.0)
 
 
 def _native_knobs(model: str) -> dict[str, int | str]:

@@ -3,9 +3,10 @@
 from functools import cache
 from typing import Any
 
-from studylib import intervals
+from studylib import backends, intervals
+from studylib.catalogue import devices
 from studylib.models.catalogue import workload
-from studylib.results import devices
+from studylib.results import schema
 from studylib.results.store import Record
 
 Row = dict[str, Any]
@@ -20,10 +21,15 @@ _COPIED = {
     "build_s", "compile_s", "first_call_s", "peak_host_bytes", "model_kind", "matrix_layers", "input_values",
     "recurrent", "winograd_flops_per_step",
 }  # fmt: skip
-_BACKEND_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def to_row(record: Record) -> Row:
+    row = _unchecked_row(record)
+    schema.check(row)
+    return row
+
+
+def _unchecked_row(record: Record) -> Row:
     if "row" in record:  # from a table or a log
         return {**record["row"], "origin": record["origin"], "id": record["id"], "recorded_at": record["recorded_at"]}
     trial, machine, measurement = record["trial"], record["machine"], record["measurement"]
@@ -91,7 +97,7 @@ def _workload(model: str, knobs: tuple[tuple[str, Any], ...]) -> str:
 
 @cache
 def _software(backend: str, version: str, keras: str) -> str:
-    return f"{_BACKEND_TITLES.get(backend, backend)} {version}, Keras {keras}"
+    return f"{backends.title(backend)} {version}, Keras {keras}"
 
 
 def _add_speed(row: Row, measurement: Record) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from studylib.errors import tell, writing
+from studylib.results.schema import BadValue
 
 try:
     from orjson import loads
@@ -75,7 +76,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 def read_lines(path: Path, lines: Iterable[bytes | str], parse: Callable[[Record], T]) -> Iterator[tuple[str, T]]:
     """Each record's id, and what `parse` makes of it. Lines that cannot be read are reported at the end."""
-    damaged: list[int] = []
+    damaged: list[str] = []
     newer: Counter[int] = Counter()
     for number, line in enumerate(lines, start=1):
         try:
@@ -84,10 +85,10 @@ def read_lines(path: Path, lines: Iterable[bytes | str], parse: Callable[[Record
                 newer[record["format"]] += 1
             else:
                 yield str(record["id"]), parse(record)
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-            damaged += [number] if line.strip() else []
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+            damaged += [f"{number} ({error})" if isinstance(error, BadValue) else str(number)] * bool(line.strip())
     if damaged:
-        lines_named = ", ".join(map(str, damaged[:5])) + (" and more" if len(damaged) > 5 else "")
+        lines_named = ", ".join(damaged[:5]) + (" and more" if len(damaged) > 5 else "")
         tell(f"{path}: skipped damaged line {lines_named}. The rest was read; a rerun measures what is missing.")
     if newer:
         tell(

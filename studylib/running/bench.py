@@ -6,12 +6,12 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from studylib import host, profiles
-from studylib.errors import tell
+from studylib import backends, host, profiles
+from studylib.errors import StudyError, tell
 from studylib.models import sizes
 from studylib.models.catalogue import workload
 from studylib.results.privacy import scrub
@@ -79,6 +79,8 @@ class Bench(ABC):
 
 
 class LocalBench(Bench):
+    """This machine, as a context manager: `run(trials)` measures those that `out` does not hold."""
+
     def __init__(self, out: Path, force: bool = False, since: str = "") -> None:
         Store(out / "results").check_writable()
         self._workers = Workers()
@@ -128,12 +130,21 @@ class LocalBench(Bench):
         )
 
 
+def checked_cost(bench: Bench, trial: Trial) -> Row:
+    """Builds the model without training it, so that one that cannot be built is refused with its cause."""
+    (row,) = bench.run([replace(trial, task="cost", batch_size=trial.n_replicas, pinned=False)])
+    if row["status"] != "ok":
+        raise StudyError(row["reason"])
+    return row
+
+
 def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
     """What is known without starting a worker."""
     if trial.precision == "tf32" and "tf32" not in device.native_precisions:
         return {"status": "unsupported", "reason": "TF32 needs an NVIDIA GPU from Ampere on."}
-    if trial.memory_cap_gb and device.kind != "cpu" and trial.backend == "jax":
-        return {"status": "unsupported", "reason": "A memory cap on an accelerator needs TensorFlow."}
+    able = backends.those(lambda backend: backend.caps_device_memory)
+    if trial.memory_cap_gb and device.kind != "cpu" and trial.backend not in able:
+        return {"status": "unsupported", "reason": f"A memory cap on an accelerator needs {backends.title(able[0])}."}
     memory_gb = trial.memory_cap_gb or (host.spare_memory_bytes() / 1e9 if device.kind == "cpu" else device.memory_gb)
     if trial.optimizer == "rmsprop" and sizes.cannot_fit(trial.model, trial.knobs, memory_gb):
         needed = sizes.least_memory_bytes(trial.model, trial.knobs) / 1e9

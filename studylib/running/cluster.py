@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from studylib.errors import StudyError, one_of, whole_number
-from studylib.results.spreadsheet import decode, read_bytes
+from studylib.files import decode, read_bytes
 
 _TEXT = ("partition", "gres", "mem", "account", "qos", "constraint", "nodelist", "exclude")
 _COUNTS = ("cpus_per_task", "array_parallelism", "trials_per_job")

@@ -4,18 +4,18 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-import re
 import shutil
-import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from studylib import host
+from studylib.backends import DEFAULT, REGISTRY, those
 from studylib.errors import StudyError, one_of
-from studylib.running.workers import Workers, onednn
+from studylib.running.workers import Workers
+from studylib.timing import sensors
 from studylib.trial import BACKENDS, Device, Machine
 
 NVIDIA_VENDOR, GOOGLE_VENDOR = "0x10de", "0x1ae0"
@@ -25,7 +25,6 @@ _HALF_FLAGS = {
     "mixed_bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
     "mixed_float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
 }
-_DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu"), "jax": ("jax", "jaxlib", "libtpu")}
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Hardware:
     problems: tuple[str, ...] = ()
 
     def choose(self, device: str | None, backend: str | None) -> tuple[Device, str]:
-        """The device and backend asked for; by default an accelerator, and TensorFlow where it works."""
+        """The device and backend asked for; by default an accelerator, and the first backend that can use it."""
         named = {label(found): found for found in self.devices}
         if device in (None, "auto"):
             chosen = self.devices[min(1, len(self.devices) - 1)]
@@ -45,7 +44,7 @@ class Hardware:
             advice = " ".join([f"Choose from: auto, {', '.join(named)}.", *self.problems])
             raise StudyError(f"This machine has no usable device {device!r}. {advice}")
         if not chosen.backends:
-            raise StudyError("Neither TensorFlow nor JAX is installed. Run `pip install tensorflow`.")
+            raise StudyError(f"No backend is installed. Run `pip install {DEFAULT}`.")
         if backend in (None, "auto"):
             return chosen, chosen.backends[0]
         if one_of("backend", backend, BACKENDS) not in chosen.backends:
@@ -64,12 +63,12 @@ def installed_backends() -> tuple[str, ...]:
 
 def software(backend: str) -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in ("keras", "numpy", *_DISTRIBUTIONS[backend]):
+    for name in ("keras", "numpy", *REGISTRY[backend].distributions):
         try:
             versions[name.removesuffix("-cpu")] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
-    return versions | ({"onednn": onednn()} if backend == "tensorflow" else {})
+    return versions | REGISTRY[backend].switches()
 
 
 def detect(workers: Workers, always_ask: bool = False) -> Hardware:
@@ -105,30 +104,22 @@ def _gpus(seen: dict[str, list[dict[str, Any]]]) -> list[Device]:
     by_backend = {backend: [card for card in cards if card["kind"] == "gpu"] for backend, cards in seen.items()}
     cards = max(by_backend.values(), key=len, default=[])
     backends = tuple(backend for backend, found in by_backend.items() if len(found) == len(cards))
-    devices = []
+    devices, memory_gb = [], sensors.card_memory_gb() if cards else {}
     for index, card in enumerate(cards):
         alike = len(list(takewhile(card.__eq__, cards[index:])))
         modern = ("tf32", "mixed_bfloat16") if card["generation"] >= AMPERE else ()
         native = ("float32", "mixed_float16", *modern)
-        devices.append(Device("gpu", card["name"], alike, index, None, backends, native))
-    return [replace(device, memory_gb=gb) for device, gb in zip(devices, _gpu_memory(cards), strict=True)]
-
-
-def _gpu_memory(cards: list[dict[str, Any]]) -> list[float | None]:
-    if not cards or not shutil.which("nvidia-smi"):
-        return [None] * len(cards)
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    sizes = {name: int(mib) * 2**20 / 1e9 for name, mib in re.findall(r"^(.*), (\d+)$", listing, re.MULTILINE)}
-    return [sizes.get(card["name"]) for card in cards]
+        devices.append(Device("gpu", card["name"], alike, index, memory_gb.get(card["name"]), backends, native))
+    return devices
 
 
 def _tpus(seen: dict[str, list[dict[str, Any]]]) -> list[Device]:
-    cores = [core for core in seen.get("jax", []) if core["kind"] == "tpu"]
+    backend = those(lambda entry: "tpu" in entry.accelerators)[0]
+    cores = [core for core in seen.get(backend, []) if core["kind"] == "tpu"]
     if not cores:
         return []
     name = f"{cores[0]['name'].replace('v5 lite', 'v5e').replace('v6 lite', 'v6e')}-{len(cores)}"
-    return [Device("tpu", name, len(cores), 0, None, ("jax",), ("float32", "mixed_bfloat16"))]
+    return [Device("tpu", name, len(cores), 0, None, (backend,), ("float32", "mixed_bfloat16"))]
 
 
 def _kinds_present() -> set[str]:

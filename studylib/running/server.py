@@ -19,10 +19,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from studylib import host
+from studylib.backends import DEFAULT, backend_module
 
 POLL_S = 0.02
 PR_SET_PDEATHSIG = 1
@@ -30,21 +32,18 @@ PR_SET_PDEATHSIG = 1
 Reply = dict[str, Any]
 
 
-def serve() -> None:
+def serve(backend: str = DEFAULT) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not pass for a reply
 
     gc.disable()  # the imports leave little garbage, and looking for it slows them
     from studylib.running import worker
-    from studylib.timing.stepper import backend_module
 
-    backend_module(os.environ["KERAS_BACKEND"])
-    with contextlib.suppress(ImportError):
-        import tensorflow  # noqa: F401 (seeding Keras imports it, under JAX too)
+    backend_module(backend)
     gc.freeze()  # or each worker's first collection would touch, and so copy, every imported object
     gc.enable()
     for line in sys.stdin:
-        print(json.dumps(_supervise(worker.do, json.loads(line))), file=replies, flush=True)
+        print(json.dumps(_supervise(partial(worker.do, backend=backend), json.loads(line))), file=replies, flush=True)
 
 
 def _supervise(do: Callable[..., Reply], request: dict[str, Any]) -> Reply:
@@ -124,5 +123,5 @@ def _crash(code: int, output: str) -> Reply:
 
 if __name__ == "__main__":
     with contextlib.suppress(SystemExit, BrokenPipeError):
-        serve()
+        serve(sys.argv[1])
     os._exit(0)  # the backends' own shutdown takes seconds

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from studylib import backends
+from studylib.backends import always_compiles
+from studylib.datasets import fashion_mnist, images
+from studylib.datasets.dataset import Dataset
 from studylib.errors import StudyError, one_of, whole_number
 from studylib.models import catalogue, user_files
 from studylib.profiles import PROFILES
@@ -23,6 +27,7 @@ class Target:
     backend: str
     profile: str
     study: str = ""
+    measures: bool = True  # False while a chapter is only drawn: then no data is sought and no trial refused
 
     @property
     def is_cpu(self) -> bool:
@@ -54,7 +59,16 @@ class Target:
     def repeats(self) -> int:
         return PROFILES[self.profile].repeats
 
+    def images(self, folder: str | None = None, flowers: bool = False) -> Dataset:
+        """The folder's images; else tf_flowers, if wanted and fetched; else JPEGs of scikit-learn's digits."""
+        return images.locate(folder, self.most_images, flowers) if self.measures else Dataset(images.STAND_IN, 10)
+
+    def fashion_mnist(self, folder: str | None = None) -> Dataset:
+        """From the folder, the system or a download; else scikit-learn's digits."""
+        return fashion_mnist.locate(folder) if self.measures else Dataset("fashion_mnist", 10, 28)
+
     def trial(self, model: str, knobs: Mapping[str, object] | None = None, **settings: Any) -> Trial:
+        """A built-in model's trial. `settings` are fields of `Trial`."""
         resolved = catalogue.resolve_knobs(model, knobs or {})
         return self._trial(model, resolved, {"optimizer": catalogue.MODELS[model].optimizer} | settings)
 
@@ -93,14 +107,24 @@ class Target:
         }
         return self.checked(Trial(model, knobs, **(defaults | settings)))
 
+    def sweep(self, trial: Trial, **values: Sequence[Any]) -> list[Trial]:
+        """`trial` at every combination of the values, as in `batch_size=[32, 64]`."""
+        return [self.checked(replace(trial, **point)) for point in combinations(values)]
+
     def scaling_series(self, trial: Trial, batch_per_replica: int, counts: Iterable[int]) -> list[Trial]:
         """`trial` at each number of replicas, with the batch growing to match."""
         series = []
         for n in counts:
             batch = batch_per_replica * (1 if self.device.kind == "gpu" else n)
-            scaled = replace(trial, n_replicas=n, batch_size=batch, pinned=self.is_cpu, xla=trial.backend == "jax")
+            scaled = replace(
+                trial, n_replicas=n, batch_size=batch, pinned=self.is_cpu, xla=always_compiles(trial.backend)
+            )
             series.append(self.checked(scaled))
         return series
+
+    def repeated(self, trials: Sequence[Trial], repeats: int | None = None) -> list[Trial]:
+        """Each distinct trial that often, interleaved; by default as often as the profile asks."""
+        return repeated(distinct(trials), repeats or self.repeats)
 
     def replica_counts(self, most: int = 8) -> list[int]:
         """1, 2, 4 and so on, as far as the device goes."""
@@ -108,6 +132,8 @@ class Target:
 
     def checked(self, trial: Trial) -> Trial:
         one_of("precision", trial.precision, PRECISIONS)
+        if not self.measures:
+            return trial
         if trial.n_replicas > self.device.max_replicas:
             raise StudyError(
                 f"{trial.n_replicas} replicas are more than {self.device.name} holds. "
@@ -118,8 +144,11 @@ class Target:
                 f"A batch of {trial.batch_size} cannot be split over {trial.n_replicas} replicas. "
                 f"Choose a multiple of {trial.n_replicas}."
             )
-        if trial.backend == "jax" and not trial.xla:
-            raise StudyError("JAX always compiles with XLA. Drop --no-xla, or use --backend tensorflow.")
+        if always_compiles(trial.backend) and not trial.xla:
+            other = backends.those(lambda backend: not backend.always_compiles)[0]
+            raise StudyError(
+                f"{backends.title(trial.backend)} always compiles with XLA. Drop --no-xla, or use --backend {other}."
+            )
         return trial
 
 
@@ -152,7 +181,7 @@ def cross_product(
     """Every combination, as `studylib measure` takes them."""
     counts = [whole_number("The number of replicas", n) for n in replicas or [target.whole_device]]
     if counts != [target.whole_device]:
-        settings = {"pinned": target.is_cpu, "xla": target.backend == "jax"} | settings
+        settings = {"pinned": target.is_cpu, "xla": always_compiles(target.backend)} | settings
     axes: dict[str, Sequence[Any]] = {
         "batch_size": [whole_number("The batch size", size) for size in batch_sizes],
         "precision": precisions,

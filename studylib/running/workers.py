@@ -9,12 +9,8 @@ import tempfile
 from typing import Any, Self
 
 from studylib import host, paths
+from studylib.backends import REGISTRY, onednn  # noqa: F401 (onednn was released here)
 from studylib.errors import StudyError, writing
-
-
-def onednn() -> str:
-    """TensorFlow leaves oneDNN off on CPUs without AVX-512, where it still speeds convolutions up."""
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 class Workers:
@@ -60,16 +56,15 @@ class _Server:
         with writing("the temporary folder", "TMPDIR"):
             self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
         environment = {
-            "TF_ENABLE_ONEDNN_OPTS": onednn(),
             **os.environ,
-            "KERAS_BACKEND": backend,
+            **REGISTRY[backend].environment(),
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "PYTHONPATH": os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), os.getenv("PYTHONPATH")])),
         }
         # A notebook kernel names its own plotting backend, and Keras imports matplotlib.
         environment.pop("MPLBACKEND", None)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "studylib.running.server"],
+            [sys.executable, "-P", "-m", "studylib.running.server", backend],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -1,16 +1,35 @@
-"""The protocols: from a notebook's parameters to its trials."""
+"""The registry: each folder here that has a `PROTOCOL` is a chapter, drawn by the notebook of its name.
+
+A folder may also hold `claims.py`, with `CLAIMS`, and `figures.py`, whose `answer` goes on the first page.
+"""
 
 import importlib
+import importlib.util
+import pkgutil
+from typing import Any
 
 from studylib.errors import one_of
 from studylib.studies.protocol import Protocol
 
-EXPERIMENTS = ("tpu_vs_v100", "cpu_gpu_tpu", "p100_vs_1080ti", "mixed_precision", "paradnn", "your_model")
-SUMMARIES = ("claims", "findings")  # these only read results, so they come last
-NOTEBOOKS = (*EXPERIMENTS, *SUMMARIES)
+FIRST_PAGE = "findings"
+_FOLDERS = [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
 
 
 def protocol(name: str) -> Protocol:
-    if one_of("notebook", name, NOTEBOOKS) in SUMMARIES:
-        return Protocol()
-    return importlib.import_module(f"studylib.studies.{name}").PROTOCOL
+    return importlib.import_module(f"{__name__}.{one_of('notebook', name, _FOLDERS)}").PROTOCOL
+
+
+def question(name: str) -> str:
+    return protocol(name).question or name
+
+
+def having(module: str, attribute: str) -> dict[str, Any]:
+    """That attribute of each study that has the module and the attribute, in the book's order."""
+    paths = {name: f"{__name__}.{name}.{module}" for name in NOTEBOOKS}
+    modules = {name: importlib.import_module(path) for name, path in paths.items() if importlib.util.find_spec(path)}
+    return {name: getattr(found, attribute) for name, found in modules.items() if hasattr(found, attribute)}
+
+
+NOTEBOOKS = tuple(sorted(_FOLDERS, key=lambda name: (protocol(name).position, name)))
+EXPERIMENTS = tuple(name for name in NOTEBOOKS if protocol(name).plan)
+SUMMARIES = tuple(name for name in NOTEBOOKS if name not in EXPERIMENTS)  # these only read results

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from studylib import profiles
 from studylib.errors import tell
 from studylib.running.bench import Bench
+from studylib.running.parameters import Options, Parser
 from studylib.running.sweep import Target
-from studylib.studies.parameters import Options, Parser
 from studylib.trial import Trial
 
 # For the estimate that `full` prints: seconds to build and compile a model.
@@ -17,28 +17,38 @@ _COMPILE_S = {True: 2, False: 30}
 
 @dataclass(frozen=True)
 class Protocol:
+    """What a study's folder declares: its plan, its own parameters with their checks, and its place in the book."""
+
     plan: Callable[[Target, Options], list[Trial]] | None = None
     parameters: Mapping[str, Parser] = field(default_factory=dict)
     # Trials that depend on earlier results, such as a search.
     follow_up: Callable[[Bench, Target, Options], None] | None = None
     models: tuple[str, ...] = ()  # its chapter also shows these, from `measure` and `import`
+    question: str = ""  # that the chapter answers
+    source: str = ""  # the study that it reruns, as in `sources.csv`
+    position: int = 60  # in the book; by default after the five studies
+    takes_fashion_mnist: bool = False  # as its `data`, and not a folder of images
+    uses_archives: bool = False
 
 
 def target_for(name: str, bench: Bench, options: Options) -> Target:
     return Target(*bench.hardware.choose(options["device"], options["backend"]), options["profile"], name)
 
 
-def carry_out(name: str, protocol: Protocol, options: Options, bench: Bench) -> None:
-    """Runs what is not yet stored."""
+def planned(name: str, protocol: Protocol, options: Options, bench: Bench) -> list[Trial]:
     assert protocol.plan
-    target = target_for(name, bench, options)
+    trials = protocol.plan(target_for(name, bench, options), options)
+    if options["profile"] == "full":
+        tell(estimate(name, trials))
+    return trials
+
+
+def carry_out(name: str, protocol: Protocol, options: Options, bench: Bench, trials: list[Trial] | None = None) -> None:
+    """Runs a study without its notebook: its `trials`, if they are already planned, and then its follow-up."""
     with bench.limited_to(options["minutes"] and 60 * options["minutes"]):
-        trials = protocol.plan(target, options)
-        if options["profile"] == "full":
-            tell(estimate(name, trials))
-        bench.run(trials)
+        bench.run(planned(name, protocol, options, bench) if trials is None else trials)
         if protocol.follow_up:
-            bench.adaptively(protocol.follow_up, target, options)
+            bench.adaptively(protocol.follow_up, target_for(name, bench, options), options)
 
 
 def estimate(name: str, trials: list[Trial]) -> str:

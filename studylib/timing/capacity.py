@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from studylib.timing.stepper import Stepper
+from studylib.backends.stepper import Stepper
 from studylib.timing.throughput import compiled_clock, steps_on_data
 from studylib.trial import Trial
 

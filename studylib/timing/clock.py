@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
+from studylib.backends.stepper import Stepper
 from studylib.errors import TrialFailed
-from studylib.timing.stepper import Stepper
 from studylib.timing.windows import Window
 
 # The loss scale halves from 2**15 with each skipped update; by now it is far below 1.

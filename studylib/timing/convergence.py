@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from studylib.backends.stepper import Stepper
 from studylib.datasets.feed import Feed, open_feed
 from studylib.errors import TrialFailed
 from studylib.timing.power import PowerMeter
-from studylib.timing.stepper import Stepper
 from studylib.timing.throughput import compiled_clock, fed_steps
 from studylib.timing.windows import OtherLoad, Window
 from studylib.trial import Schedule, Trial

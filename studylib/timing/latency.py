@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from studylib import profiles
-from studylib.timing.stepper import Stepper
+from studylib.backends.stepper import Stepper
 from studylib.timing.windows import OtherLoad, Window, time_windows, warm_up
 from studylib.trial import Trial
 

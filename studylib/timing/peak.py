@@ -6,10 +6,9 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from keras import ops
 
 from studylib import profiles
-from studylib.timing.stepper import backend_module
+from studylib.backends import always_compiles, backend_module
 from studylib.timing.windows import OtherLoad, Window, warm_up
 from studylib.trial import Trial
 
@@ -40,17 +39,18 @@ def measure(trial: Trial) -> dict[str, Any]:
     rates = {}
     for side in _SIDES[trial.device_kind][: {"smoke": 1, "quick": 2}.get(trial.profile)]:
         matrix = rng.standard_normal((side, side), dtype=np.float32).astype(_DTYPES.get(trial.precision, np.float32))
-        for xla in (True,) if trial.backend == "jax" else (False, True):
-            rate = 2 * side**3 * best_rate(backend.kernel(devices, ops.matmul, matrix, matrix, xla=xla))
+        for xla in (True,) if always_compiles(trial.backend) else (False, True):
+            rate = 2 * side**3 * best_rate(backend.kernel(devices, backend.KERNELS["product"], matrix, matrix, xla=xla))
             rates[f"{side}{', XLA' * xla}"] = rate
         if max(rates.values()) < side**3:
             break  # slow emulation: the next size would take many seconds a product
     measurement: dict[str, Any] = {"flops_per_s": rates}
     if trial.precision == "float32":
         values = np.ones((_SWEPT_BYTES[trial.device_kind] // 2**14, 2**12), np.float32)
-        sweeps = {"read": (lambda a: ops.sum(a, axis=1), 1), "copy": (ops.negative, 2)}
         measurement["bytes_per_s"] = {
-            name: passes * values.nbytes * best_rate(backend.kernel(devices, sweep, values, xla=trial.xla))
-            for name, (sweep, passes) in sweeps.items()
+            name: passes
+            * values.nbytes
+            * best_rate(backend.kernel(devices, backend.KERNELS[name], values, xla=trial.xla))
+            for name, passes in (("read", 1), ("copy", 2))
         }
     return measurement | {"other_load": load.share()}

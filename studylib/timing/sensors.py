@@ -54,21 +54,34 @@ def cuda_uuids(count: int) -> list[str]:
     return found
 
 
+def _ask_nvml(pair: Callable[[Any, Any], tuple[str, Any]]) -> tuple[Any, dict[str, Any]]:
+    """The library, and a key and a value from each card."""
+    try:
+        import pynvml
+    except ImportError as error:
+        raise NoSensor("nvidia-ml-py is not installed") from error
+    try:
+        pynvml.nvmlInit()
+        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return pynvml, dict(pair(pynvml, card) for card in cards)
+    except pynvml.NVMLError as error:
+        raise NoSensor(f"NVML said: {error}") from error
+
+
+def card_memory_gb() -> dict[str, float]:
+    """By the card's name. Empty where NVML cannot say."""
+    try:
+        _, sizes = _ask_nvml(lambda nvml, card: (nvml.nvmlDeviceGetName(card), nvml.nvmlDeviceGetMemoryInfo(card)))
+    except NoSensor:
+        return {}
+    return {name: memory.total / 1e9 for name, memory in sizes.items()}
+
+
 class Nvml:
     name = "NVML"
 
     def __init__(self, n_devices: int) -> None:
-        try:
-            import pynvml
-        except ImportError as error:
-            raise NoSensor("nvidia-ml-py is not installed") from error
-        self._nvml = pynvml
-        try:
-            pynvml.nvmlInit()
-            handles = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
-            by_uuid = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in handles}
-        except pynvml.NVMLError as error:
-            raise NoSensor(f"NVML said: {error}") from error
+        self._nvml, by_uuid = _ask_nvml(lambda nvml, card: (nvml.nvmlDeviceGetUUID(card), card))
         # CUDA_VISIBLE_DEVICES may hold just the start of a UUID.
         wanted = tuple(cuda_uuids(n_devices))
         self._cards = [handle for card, handle in by_uuid.items() if card.startswith(wanted)]

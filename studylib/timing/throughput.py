@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from studylib import profiles
+from studylib.backends.stepper import Stepper
 from studylib.datasets.feed import open_feed
 from studylib.datasets.synthetic import Batch
 from studylib.timing.clock import StepClock
 from studylib.timing.power import PowerMeter
-from studylib.timing.stepper import Stepper
 from studylib.timing.windows import OtherLoad, time_windows, warm_up
 from studylib.trial import Trial
 

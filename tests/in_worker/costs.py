@@ -3,10 +3,10 @@ import keras
 import numpy as np
 from keras import layers
 
+from studylib.backends import jax as jax_backend
 from studylib.models.build import build
 from studylib.models.catalogue import MODELS, resolve_knobs
 from studylib.models.cost import step_cost
-from studylib.timing import jax_backend
 from studylib.trial import Trial
 
 

@@ -1,8 +1,8 @@
 import keras
 import numpy as np
 
+from studylib.backends import backend_module
 from studylib.models.build import build
-from studylib.timing.stepper import backend_module
 from studylib.trial import Trial
 
 STEPS = 3

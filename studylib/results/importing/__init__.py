@@ -1,23 +1,22 @@
 """`studylib import`: results from elsewhere, recognised by their content. No code from a file is ever run."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from studylib import files, spreadsheet
 from studylib.errors import StudyError, tell
-from studylib.results import spreadsheet, table
 from studylib.results.importing import doubts, logs, tables
 from studylib.results.importing.entries import Defaults, as_records
 from studylib.results.privacy import scrub
 from studylib.results.rows import to_row
-from studylib.results.spreadsheet import NotRecognised
 from studylib.results.store import Record, Store, read_lines
-from studylib.trial import STATUSES
+from studylib.spreadsheet import NotRecognised
 
 LARGEST_BYTES = 250_000_000
 NOTEBOOK_MIME = "application/vnd.studylib.results+json"
+_BLANKS = b" \t\r\n\x00\xef\xbb\xbf\xfe\xff"  # with byte order marks
 
 
 @dataclass(frozen=True)
@@ -54,20 +53,20 @@ def import_paths(paths: Sequence[Path], out: Path, defaults: Defaults | None = N
 
 
 def read(path: Path, defaults: Defaults) -> list[Record]:
-    start = spreadsheet.decode(spreadsheet.read_bytes(path, LARGEST_BYTES, first=4096), whole=False).lstrip()
-    if "\x00" in start:
+    from charset_normalizer import is_binary
+
+    start = files.read_bytes(path, LARGEST_BYTES, first=4096)
+    if start.startswith(b"PK\x03\x04") or is_binary(start):
         raise NotRecognised(f"{path} is not text. Unpack an archive, or save a workbook as CSV, and import that.")
-    if not start.startswith("{"):
-        text = spreadsheet.decode(spreadsheet.read_bytes(path, spreadsheet.LARGEST_BYTES))
+    if not start.lstrip(_BLANKS).startswith(b"{"):
+        text = files.decode(files.read_bytes(path, spreadsheet.LARGEST_BYTES))
         rows = logs.read(path, text, defaults) if logs.is_log(text) else tables.read(path, defaults)
         for doubt in doubts.about(rows):
             tell(f"{path}: {doubt}")
         return as_records(rows)
-    text = spreadsheet.decode(spreadsheet.read_bytes(path, LARGEST_BYTES))
+    text = files.decode(files.read_bytes(path, LARGEST_BYTES)).lstrip()
     lines = (
-        text.split("\n")
-        if '"format"' in start.partition("\n")[0] and '"nbformat"' not in text
-        else _carried(path, text)
+        text.split("\n") if '"format"' in text.partition("\n")[0] and '"nbformat"' not in text else _carried(path, text)
     )
     records = [record for _, record in read_lines(path, lines, _checked)]
     if not records:
@@ -93,9 +92,5 @@ def _checked(record: Record) -> Record:
     if "reason" in record:
         record["reason"] = scrub(record["reason"])
     json.dumps(record, allow_nan=False)
-    row = to_row(record)
-    texts = all(isinstance(row.get(name) or "", str) for name in table.TEXT)
-    numbers = all(math.isfinite(row.get(name) or 0) for name in (*table.COUNTS, *table.NUMBERS))
-    if not (texts and numbers and row["status"] in STATUSES and row["origin"] == "imported" and row["batch_size"] > 0):
-        raise ValueError("a field has the wrong type")
+    to_row(record)
     return record

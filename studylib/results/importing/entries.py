@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from studylib.catalogue import devices
 from studylib.models.catalogue import MODELS, workload
-from studylib.results import devices
 from studylib.results.privacy import without_paths
 from studylib.results.rows import Row
-from studylib.results.spreadsheet import key
 from studylib.results.store import Record
+from studylib.spreadsheet import key
 from studylib.trial import digest, now
 
 _PRECISIONS = {

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from studylib import spreadsheet
 from studylib.errors import StudyError, tell
-from studylib.results import spreadsheet
 from studylib.results.importing.entries import PRECISION_BY_KEY, Defaults, entry
 from studylib.results.privacy import without_paths
 from studylib.results.rows import Row
-from studylib.results.spreadsheet import Line, key
+from studylib.spreadsheet import Line, key
 from studylib.trial import STATUSES
 
 REQUIRED = ("device", "model", "batch_size", "examples_per_second")

@@ -1,0 +1,40 @@
+"""The model and job that the reader last asked about, kept so that the book answers the same question."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from studylib.errors import writing
+from studylib.running.parameters import Options, Parser, parse
+
+FILE = "advice.json"
+_KEPT = (
+    "examples",
+    "epochs",
+    "deadline",
+    "batch_size",
+    "max_batch_size",
+    "backend",
+    "input_shape",
+    "loss",
+    "optimizer",
+)
+
+
+def remember(options: Options, workload: str, optimizer: str) -> None:
+    kept = {name: options[name] for name in _KEPT if options[name]}
+    if options["custom_objects"]:
+        kept["custom_objects"] = Path(options["custom_objects"]).name
+    path = Path(options["out"]) / FILE
+    with writing(path):
+        path.write_text(json.dumps({"workload": workload, "optimizer": optimizer, "parameters": kept}), "utf-8")
+
+
+def recall(out: Path, parsers: Mapping[str, Parser]) -> tuple[tuple[str, str], Options] | None:
+    """The workload with its optimizer, and the parameters. A damaged file holds no result, and is passed over."""
+    try:
+        request = json.loads((out / FILE).read_text("utf-8"))
+        parsed = parse(parsers, dict(request["parameters"]))
+        return (request["workload"], request["optimizer"]), {name: parsed[name] for name in request["parameters"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None

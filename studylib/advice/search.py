@@ -1,0 +1,118 @@
+"""The best settings for one model on this machine, searched one knob at a time within a budget."""
+
+import time
+from dataclasses import replace
+
+from studylib.backends import always_compiles
+from studylib.errors import StudyError, tell
+from studylib.running.bench import Bench, checked_cost
+from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
+from studylib.trial import Trial
+
+KERAS_BATCH = 32
+SMALLEST_BATCH = 4  # at a batch of one, oneDNN can take most of a minute over a step of ResNet-50
+MOST_REPEATS = 7
+LARGEST_BATCH = 1024  # beyond this, examples a second say little about time to a good model
+WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
+LONGEST_STEP_S = 0.5
+FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
+BACKEND_START_S, PEAK_S = 12, 5
+CUT_SHORT = "The budget ended the search before every setting was tried. Running again goes on from here."
+GRACE_S = 20  # for a trial that is under way when the budget ends
+
+
+def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int | None, largest: int | None) -> None:
+    """Stores a plain `fit`, the harness at each setting tried, the roofline, and `fit` at the best settings."""
+    if batch and largest and batch > largest:
+        raise StudyError(f"The batch size, {batch}, is above the largest allowed, {largest}. Change one of them.")
+    search = _Search(bench, time.monotonic() + budget_s)
+    with bench.limited_to(budget_s + GRACE_S):
+        cost = checked_cost(bench, trial)
+        batch = batch or min(_first_batch(target, cost["flops_per_step"] / cost["batch_size"]), largest or KERAS_BATCH)
+        # What `fit` does unless told otherwise: one device, TF32 and XLA on a GPU.
+        default = "tf32" if "tf32" in target.device.native_precisions else "float32"
+        plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
+        plain = replace(plain, xla=always_compiles(trial.backend) or (not target.is_cpu and not cost["recurrent"]))
+        plain_s = search.seconds_to_run(plain)
+        search.reserve_s = plain_s + PEAK_S
+        first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
+        if not search.consider(first):
+            return
+        _vary(search, target, largest or max(batch, LARGEST_BATCH), cost["recurrent"])
+        best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
+        for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
+            search.consider(replace(search.best, n_replicas=cards))
+        per_replica = best.batch_size // best.n_replicas
+        tuned = replace(best, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)
+        pair_s = plain_s + search.seconds_to_run(tuned)
+        for precision in dict.fromkeys(["float32", best.precision]):
+            if time.monotonic() + PEAK_S < search.deadline + GRACE_S / 2:
+                bench.run([peak_trial(target, precision)])
+        _repeat(search, distinct([plain, tuned]), pair_s, 1 if target.profile == "smoke" else MOST_REPEATS)
+    if search.cut_short:
+        tell(CUT_SHORT)
+        bench.problems.append(CUT_SHORT)
+
+
+def _repeat(search: "_Search", fits: list[Trial], round_s: float, repeats: int) -> None:
+    """Spends what is left of the budget on the promised speed: one run can be far from the usual."""
+    for repeat in range(1, repeats):
+        if time.monotonic() + round_s > search.deadline:
+            return
+        round_s = sum(search.seconds_to_run(replace(fit, repeat=repeat)) for fit in fits)
+
+
+def _vary(search: "_Search", target: Target, largest: int, recurrent: bool) -> None:
+    """The knobs that usually gain most come first."""
+    for precision in set(target.device.native_precisions) & {target.half_precision}:
+        search.consider(replace(search.best, precision=precision))
+    while search.best.batch_size < largest and search.step_s < LONGEST_STEP_S:
+        if not search.consider(replace(search.best, batch_size=min(4 * search.best.batch_size, largest))):
+            break
+    # With recurrent layers, TensorFlow's XLA displaces cuDNN on a GPU and takes seconds a step on a CPU.
+    if not always_compiles(search.best.backend) and not recurrent:
+        search.consider(replace(search.best, xla=not search.best.xla))
+    for backend in sorted(set(target.device.backends) - {search.best.backend}):
+        search.consider(
+            replace(search.best, backend=backend, xla=always_compiles(backend) or search.best.xla), BACKEND_START_S
+        )
+
+
+def _first_batch(target: Target, flops_an_example: float) -> int:
+    """Keras's default, unless a CPU would take seconds over each step of it."""
+    if not target.is_cpu:
+        return KERAS_BATCH
+    affordable = NOMINAL_FLOPS["cpu"] * target.device.max_replicas * LONGEST_STEP_S / flops_an_example
+    return min(KERAS_BATCH, max(SMALLEST_BATCH, 1 << max(0, int(affordable).bit_length() - 1)))
+
+
+class _Search:
+    best: Trial  # once one has been considered
+
+    def __init__(self, bench: Bench, deadline: float) -> None:
+        self._bench, self.deadline = bench, deadline
+        self._trial_s = self._rate = 0.0
+        self.reserve_s = 0.0  # for what must follow the search
+        self.cut_short = False
+
+    @property
+    def step_s(self) -> float:
+        return self.best.global_batch_size / self._rate
+
+    def seconds_to_run(self, trial: Trial) -> float:
+        start = time.monotonic()
+        self._bench.run([trial])
+        return time.monotonic() - start
+
+    def consider(self, trial: Trial, start_s: float = 0) -> bool:
+        """Whether it is the new best. The first is always run."""
+        start = time.monotonic()
+        if self._rate and start + start_s + self._trial_s + self.reserve_s > self.deadline:
+            self.cut_short = True
+            return False
+        rate = self._bench.run([trial])[0].get("examples_per_second") or 0.0
+        self._trial_s = time.monotonic() - start - start_s
+        if rate <= self._rate * WORTHWHILE:
+            return False
+        self.best, self._rate = trial, rate
+        return True

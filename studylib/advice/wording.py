@@ -1,0 +1,125 @@
+"""The advice, in words."""
+
+from typing import Any
+
+import pandas as pd
+
+from studylib.advice import ranking
+from studylib.advice.ranking import Job
+from studylib.analysis.repeats import RATE
+from studylib.drawing import words
+from studylib.results.export import readable
+
+_LIMITS = {"input": "input: handing each batch to the step takes longer than the step"}
+
+
+def settings(here: Any, cost: Any) -> list[str]:
+    uncounted = [f"FLOPs are undercounted: there is no rule for {cost['uncounted_layers']}."] * bool(
+        cost["uncounted_layers"]
+    )
+    if here is None:
+        return ["Nothing could be timed on this machine within the budget. Give a larger one.", *uncounted]
+    how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
+    sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
+    if pd.notna(here.gain_over_fit):
+        plain = f"a plain model.fit at batch {here.plain_batch_size:.0f}"
+        plain_rate = readable(here.plain_examples_per_second)
+        sentences.append(
+            f"That is {words.times(here.gain_over_fit)} {plain}, which makes {plain_rate}."
+            if here.gain_over_fit > 1
+            else f"No setting that was tried beat {plain}."
+        )
+        if here[RATE] > here.fit_examples_per_second:
+            sentences.append(f"The lines below are for one replica, and make {readable(here.fit_examples_per_second)}.")
+        if here.loop_examples_per_second > here[RATE]:
+            sentences.append(
+                "At that batch a compiled loop of your own, with its data already on the device, could make "
+                f"{readable(here.loop_examples_per_second)}."
+            )
+        if here.batch_size > here.plain_batch_size:
+            sentences.append("A larger batch changes how a model converges, so retune the learning rate.")
+    limited = isinstance(here.limited_by, str) and here.limited_by
+    sentences.append(
+        f"It is limited by {_LIMITS.get(here.limited_by, limited)}."
+        if limited
+        else "The budget left no time to find what limits it."
+    )
+    if here.unstable:
+        sentences.append("These timings were unstable: run again on a quiet machine before relying on them.")
+    return [*sentences, *uncounted]
+
+
+def time_text(row: Any) -> str:
+    if row["is_bound"]:
+        return f"no faster than {words.duration(3600 * row['hours'])}"
+    text, low, high = (words.duration(3600 * row[name]) for name in ("hours", "hours_low", "hours_high"))
+    return text if low == high or row["origin"] in ("measured", "imported") else f"{text} ({low} to {high})"
+
+
+def cost_text(row: Any) -> str:
+    if pd.isna(row["cost_usd"]):
+        return ""
+    if row["way"] == "Kaggle":
+        return f"free on Kaggle{', at best' * row['is_bound']}"
+    if row["way"] == "this machine" and pd.isna(row["energy_wh"]):
+        return "only its electricity"
+    if row["is_bound"] and row["cost_usd"] < 0.01:  # a bound under a cent says nothing
+        return str(row["way"])
+    return (
+        f"{'at least ' * row['is_bound']}{words.dollars(row['cost_usd'])} "
+        f"{row['way'].replace('this machine', 'of electricity')}"
+    )
+
+
+def recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.DataFrame) -> str:
+    if chosen.empty:
+        return "No device can be recommended: none was measured, and no evidence covers this kind of model."
+    deadline_hours = job.deadline_hours or ranking.USUAL_DEADLINE_HOURS
+    deadline = words.duration(3600 * deadline_hours)
+    why = (
+        f"the cheapest that finishes within {deadline}"
+        if in_time
+        else f"the fastest known, though none surely finishes within {deadline}"
+    )
+    described = [
+        f"{words.device(row)} ({time_text(row)}; {cost_text(row)}; {row['origin']}{', unstable' * row['unstable']})"
+        for row in chosen.to_dict("records")
+    ]
+    if len(described) > 1:
+        return f"There is no clear winner, because the ranges overlap: any of {words.listing(described)} may be {why}."
+    if not in_time and (ranked.is_bound & (ranked.way == "Kaggle") & (ranked.hours < deadline_hours)).any():
+        return (
+            f"Measure the model on Kaggle's free hours before choosing: the fastest known device, {described[0]}, "
+            f"is not sure to finish within {deadline}."
+        )
+    unknown = "; devices with only a bound may do better" * bool(ranked.is_bound.any() and not in_time)
+    return f"Train on {described[0]}, {why}{unknown}."
+
+
+def shown(rows: pd.DataFrame) -> pd.DataFrame:
+    """The ranking as a reader sees it."""
+    records = rows.to_dict("records")
+    return rows.assign(
+        setup=[words.device(row | {"device_kind": ""}) + " *" * row["unbeaten"] for row in records],
+        time=list(map(time_text, records)),
+        plain=[words.duration(3600 * hours) if pd.notna(hours) else "" for hours in rows.plain_fit_hours],
+        cost=list(map(cost_text, records)),
+        energy=rows.energy_wh.mask(rows.is_bound),
+    )
+
+
+HEADINGS = {
+    "setup": "Device", "time": "Time", "plain": "Under plain fit", "cost": "Cost", "energy": "Energy (Wh)",
+    "break_even_hours": "Buying wins after (hours)", "fits_in_memory": "Fits", "evidence": "Evidence",
+}  # fmt: skip
+BOUND_HEADINGS = {name: HEADINGS[name] for name in ("setup", "time", "cost", "fits_in_memory")}
+BOUND_LEGEND = (
+    "On these devices no evidence covers a model of this kind and size. Each time is only the roofline bound, "
+    "from the specified peak; a real run can take many times longer."
+)
+LEGEND = (
+    "* No device with a known speed that can be had today beats it on both time and cost. Default prices are undated; "
+    "energy is measured or taken from a card's power limit, and left out for bounds and where there is neither; "
+    "Kaggle's free hours are assumed to be "
+    f"{ranking.KAGGLE_HOURS['t4']} a week on a GPU and {ranking.KAGGLE_HOURS['tpu-v5e-8']} on a TPU."
+)

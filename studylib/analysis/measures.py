@@ -1,0 +1,169 @@
+"""The quantities that several claims are judged by. Each is a figure a device, or a pair of devices."""
+
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from studylib.analysis.amdahl import serial_fractions
+from studylib.analysis.repeats import RATE, is_whole_device, pool
+from studylib.analysis.speedups import feeding_shares, precision_gains, ratio_by_workload
+from studylib.analysis.verdicts import Evidence, Figures
+from studylib.models.catalogue import native_image
+
+Measure = Callable[[Evidence], Figures]
+
+CPU, GPU, TPU = (f"device_kind == '{kind}'" for kind in ("cpu", "gpu", "tpu"))
+ACCELERATOR = "device_kind in ['gpu', 'tpu']"
+P100, GTX_1080_TI, V100 = (f"device == '{device}'" for device in ("p100", "gtx-1080-ti", "v100"))
+
+
+def is_shrunken(rows: pd.DataFrame) -> pd.Series:
+    return rows.image < rows.model.map(native_image).astype(float)
+
+
+def select(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.DataFrame:
+    """Rows of one task that meet every condition. Shrunken images say nothing of a study's networks."""
+    rows = evidence.rows[evidence.rows.task == task]
+    rows = rows[~is_shrunken(rows)]
+    for condition in conditions:
+        rows = rows[rows.eval(condition, engine="python")] if len(rows) else rows
+    return rows
+
+
+def whole(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.DataFrame:
+    rows = select(evidence, *conditions, task=task)
+    return rows[is_whole_device(rows)]
+
+
+def by_device(rows: pd.DataFrame, values: pd.Series) -> Figures:
+    """The median for each device, so that a device with many rows still has one vote."""
+    names = rows.device_name.astype(object)
+    if "baseline_device_name" in rows and len(rows):
+        names = names.mask(names != rows.baseline_device_name, names + " / " + rows.baseline_device_name.astype(object))
+    return values.astype(float).groupby(names).median().dropna().to_dict()
+
+
+def pairs(
+    rows: pd.DataFrame, baseline: pd.DataFrame, same: Sequence[str] = ("batch_size",), value: str = RATE
+) -> pd.DataFrame:
+    """Each side at its highest `value`. Published rows pair only within a series; a reader's pair across machines."""
+    keys = ["origin_group", *same]
+
+    def best(side: pd.DataFrame) -> pd.DataFrame:
+        group = (side.source.astype(object) + side.series.astype(object)).where(side.origin == "published", "")
+        pooled = pool(side.assign(origin_group=group), value).sort_values(value, ascending=False)
+        return pooled.drop_duplicates(["device", "workload", *keys])
+
+    ours = best(rows)
+    found = [ratio_by_workload(ours, one, keys, value) for _, one in best(baseline).groupby("device")]
+    return pd.concat(found, ignore_index=True) if found else ratio_by_workload(ours, ours.iloc[:0], keys, value)
+
+
+def speed_over(
+    top: str, bottom: str, *both: str, same: Sequence[str] = ("batch_size",), task: str = "throughput"
+) -> Measure:
+    def measure(evidence: Evidence) -> Figures:
+        found = pairs(whole(evidence, top, *both, task=task), whole(evidence, bottom, *both, task=task), same)
+        return by_device(found, found.speedup)
+
+    return measure
+
+
+def column_over(column: str, top: str, bottom: str, *both: str, task: str = "throughput") -> Measure:
+    """The ratio of another column than speed, between devices on one workload."""
+
+    def measure(evidence: Evidence) -> Figures:
+        ours, theirs = (whole(evidence, side, *both, task=task) for side in (top, bottom))
+        found = pairs(ours, theirs, ("batch_size", "precision"), column)
+        return by_device(found, found.speedup)
+
+    return measure
+
+
+def mapped(measure: Measure, change: Callable[[float], float]) -> Measure:
+    return lambda evidence: {on: change(value) for on, value in measure(evidence).items()}
+
+
+def quotient(top: Measure, bottom: Measure) -> Measure:
+    def measure(evidence: Evidence) -> Figures:
+        divisors = bottom(evidence)
+        return {on: value / divisors[on] for on, value in top(evidence).items() if on in divisors}
+
+    return measure
+
+
+def half_gain(*conditions: str, per_watt: bool = False) -> Measure:
+    def measure(evidence: Evidence) -> Figures:
+        rows = select(evidence, *conditions, "precision != 'tf32'", "~emulated")
+        found = precision_gains(rows.assign(per_joule=rows[RATE] / rows.power_w), "per_joule" if per_watt else RATE)
+        return by_device(found, found.speedup)
+
+    return measure
+
+
+def scaling(column: str, *conditions: str, count: int | None = None, largest: bool = False) -> Measure:
+    """A column of `serial_fractions`, or `efficiency`: the speedup as a share of linear."""
+
+    def measure(evidence: Evidence) -> Figures:
+        found = serial_fractions(select(evidence, *conditions))
+        found = found.assign(efficiency=found.speedup / found.n_replicas)
+        found = found[found.n_replicas == count] if count else found
+        found = found.sort_values(column).drop_duplicates("device", keep="last") if largest else found
+        return by_device(found, found[column])
+
+    return measure
+
+
+def feeding(*conditions: str) -> Measure:
+    def measure(evidence: Evidence) -> Figures:
+        found = feeding_shares(select(evidence, ACCELERATOR, "data != 'files'", *conditions))
+        return by_device(found, 100 * found.feeding_share)
+
+    return measure
+
+
+def fits(batch: int, *conditions: str) -> Measure:
+    """1 where that batch or a larger one ran, 0 where that batch or a smaller one ran out of memory."""
+
+    def measure(evidence: Evidence) -> Figures:
+        rows = pd.concat([whole(evidence, *conditions, task=task) for task in ("throughput", "capacity")])
+        rows = rows[rows.memory_cap_gb.isna()]
+        failed = rows[(rows.status == "oom") & (rows.batch_size <= batch)]
+        ran = rows[(rows.status == "ok") & (rows.batch_size >= batch)]
+        return dict.fromkeys(failed.device_name, 0.0) | dict.fromkeys(ran.device_name, 1.0)
+
+    return measure
+
+
+def price_over(kind: str, top: str, bottom: str) -> Measure:
+    """The price ratio of two devices for which the evidence has rows. Default prices are no evidence."""
+
+    def measure(evidence: Evidence) -> Figures:
+        prices = evidence.prices[(evidence.prices.kind == kind) & evidence.prices.is_evidence]
+        usd = prices.drop_duplicates("device").set_index("device").usd
+        sides = (select(evidence, side).drop_duplicates("device") for side in (top, bottom))
+        both = pd.merge(*(side[["device", "device_name"]] for side in sides), how="cross")
+        return {
+            f"{row.device_name_x} / {row.device_name_y}": usd[row.device_x] / usd[row.device_y]
+            for row in both.itertuples()
+            if usd.get(row.device_x) and usd.get(row.device_y)
+        }
+
+    return measure
+
+
+def losses(rows: pd.DataFrame, by: str = "epoch") -> pd.DataFrame:
+    """A row a checkpoint, with its validation loss."""
+    runs = rows[rows.curve.notna()].explode("curve", ignore_index=True)
+    return runs.assign(
+        checkpoint=[round(point[by], 3) for point in runs.curve],
+        validation_loss=[point["validation_loss"] for point in runs.curve],
+    ).astype({"validation_loss": float})
+
+
+def loss_ratios(top: pd.DataFrame, bottom: pd.DataFrame, same: Sequence[str], by: str = "epoch") -> Figures:
+    """The validation loss of `top` over that of `bottom`, at the checkpoints that they share."""
+    keys = ["checkpoint", "dataset", "train_examples", "optimizer", *same]
+    ours, theirs = (pool(losses(side, by), "validation_loss", also=["checkpoint"]) for side in (top, bottom))
+    found = ratio_by_workload(ours, theirs, keys, "validation_loss")
+    return by_device(found, found.speedup)

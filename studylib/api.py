@@ -1,0 +1,145 @@
+"""Each command, as a function that returns a DataFrame. Wrong input raises `StudyError`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from studylib.errors import one_of
+from studylib.trial import ORIGINS
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Numbers = int | str | Sequence[int | str]
+
+
+def _table(rows: Any, dtype: type | None = None) -> DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(rows, dtype=dtype)
+
+
+def run(
+    notebooks: str | Sequence[str] | None = None, parameters: Mapping[str, object] | None = None, *,
+    profile: str = "quick", force: bool = False, slurm: str | Path | None = None, out: str | Path = "output",
+) -> DataFrame:  # fmt: skip
+    """Measures what the `notebooks` (by default all) need, with those `parameters`, and builds the book.
+
+    Returns a row for each notebook, with the paths of its `executed` copy and its `page`. The first page is first.
+    """
+    from studylib.publishing import book, pipeline
+
+    names = [notebooks] if isinstance(notebooks, str) else notebooks
+    given = {"profile": profile, "force": force, **(parameters or {})}
+    pipeline.run_and_build(Path(out), names, given, Path(slurm) if slurm else None)
+    return _table(book.chapters(Path(out)))
+
+
+def book(
+    parameters: Mapping[str, object] | None = None, *, profile: str = "quick", out: str | Path = "output"
+) -> DataFrame:
+    """Builds the book from stored results, and trains nothing. Returns the same rows as `run`."""
+    return run((), parameters, profile=profile, out=out)
+
+
+def measure(
+    model: str | Path, knobs: Mapping[str, object] | None = None, *,
+    batch_size: Numbers = 64, precision: str | Sequence[str] = "float32", backend: str | None = None,
+    device: str | None = None, replicas: Numbers | None = None, xla: bool | None = None, repeats: int | str = 1,
+    timeout: float | str | None = None, memory_cap: float | str | None = None, custom_objects: str | None = None,
+    input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
+    slurm: str | Path | None = None, profile: str = "quick", force: bool = False, out: str | Path = "output",
+    on_row: Callable[[DataFrame], None] | None = None,
+) -> DataFrame:  # fmt: skip
+    """Times the model's training step, and returns a row for each combination of the settings.
+
+    `knobs` maps each of the model's knobs to its values, and the options are the command's flags. `on_row` is
+    called with each row as its trial ends.
+    """
+    options = {name: value for name, value in locals().items() if name not in ("model", "on_row")}
+    from studylib.results.table import tidy
+    from studylib.running.measuring import stream
+
+    rows = []
+    for row in stream(str(model), **options):
+        rows.append(row)
+        if on_row:
+            on_row(tidy([row]))
+    return tidy(rows)
+
+
+def advise(
+    model: str | Path, examples: int | str, epochs: float | str, *,
+    deadline: float | str | None = None, prices: str | Path | None = None, budget: float | str | None = None,
+    batch_size: int | str | None = None, max_batch_size: int | str | None = None, custom_objects: str | None = None,
+    input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
+    backend: str | None = None, device: str | None = None, profile: str = "quick", force: bool = False,
+    train: bool = True, minutes: float | None = None, out: str | Path = "output",
+) -> DataFrame:  # fmt: skip
+    """Searches this machine's settings, and returns a row for each device with the job's time, cost and energy.
+
+    The options are the command's flags; with `train` false it answers from stored results. The table's
+    `attrs["text"]` holds the advice in words.
+    """
+    options = dict(locals())
+    from studylib.studies.your_model import advising
+
+    found = advising.advise(**options)
+    table = found.table()
+    table.attrs["text"] = found.text()
+    return table
+
+
+def read_results(origin: str | None = None, *, out: str | Path = "output") -> DataFrame:
+    """The twin of `studylib results`: the stored results and the published figures, or those of one `origin`."""
+    from studylib.results import everything
+
+    return everything.load(Path(out), origin and one_of("origin", origin, ORIGINS))
+
+
+def import_results(
+    *files: str | Path, device: str | None = None, precision: str | None = None, out: str | Path = "output"
+) -> DataFrame:
+    """The twin of `studylib import`. `device` and `precision` are for files that state none.
+
+    Returns a row for each file: its `path`, the results `added` and already `known`, or the `refusal`.
+    """
+    from studylib.results.importing import Defaults, import_paths
+
+    return _table(import_paths(list(map(Path, files)), Path(out), Defaults(device, precision)))
+
+
+def kaggle(
+    notebook: str, parameters: Mapping[str, object] | None = None, *,
+    accelerator: str = "gpu", profile: str = "standard", user: str | None = None, out: str | Path = "output",
+) -> DataFrame:  # fmt: skip
+    """Writes the notebook as one file that runs on Kaggle. Returns a row with its `folder` and its `file`."""
+    from studylib.publishing.kaggle_export import export
+
+    folder = export(notebook, accelerator, {"profile": profile, **(parameters or {})}, Path(out), user)
+    return _table([{"folder": folder, "file": folder / f"{Path(notebook).stem}.ipynb"}])
+
+
+def fetch(*names: str) -> DataFrame:
+    """Downloads `archives`, `fashion_mnist` and `tf_flowers`, or those named.
+
+    Returns a row for each, with its `path`, or the `problem` that kept it from arriving.
+    """
+    from studylib.fetching import fetch_each
+
+    return _table(fetch_each(names), object)
+
+
+def devices() -> DataFrame:
+    """A row for each usable device of this machine. The table's `attrs["problems"]` says why another is not."""
+    from studylib.running import hardware
+    from studylib.running.workers import Workers
+
+    with Workers() as workers:
+        found = hardware.detect(workers, always_ask=True)
+    table = _table([{"device": hardware.label(device), **asdict(device)} for device in found.devices], object)
+    table.attrs["problems"] = found.problems
+    return table

@@ -1,0 +1,69 @@
+"""All that differs by framework: an entry here, which any process may read, and a module, which only a worker imports.
+
+A module provides `BackendStepper`, `accelerators`, `library_versions`, `start_devices`, `kernel`, `KERNELS`,
+`fitter`, `profiled_ops` and `failure_status`.
+"""
+
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+def onednn() -> str:
+    """TensorFlow leaves oneDNN off on CPUs without AVX-512, where it still speeds convolutions up."""
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+@dataclass(frozen=True)
+class Backend:
+    title: str
+    distributions: tuple[str, ...]  # whose versions are stored with each result
+    accelerators: tuple[str, ...]  # the kinds that it is used on
+    environment: Callable[[], dict[str, str]]  # that its workers start in
+    switches: Callable[[], dict[str, str]] = dict  # stored beside the versions, because they change the speed
+    always_compiles: bool = False
+    caps_device_memory: bool = False
+    # For a user's own script: before importing Keras on a CPU, and after importing it anywhere.
+    cpu_lines: tuple[str, ...] = ()
+    fit_lines: tuple[str, ...] = ()
+
+
+REGISTRY = {  # the first that can use a device is its default
+    "tensorflow": Backend(
+        "TensorFlow",
+        ("tensorflow", "tensorflow-cpu"),
+        ("gpu",),
+        lambda: {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": onednn()},
+        switches=lambda: {"onednn": onednn()},
+        caps_device_memory=True,
+        cpu_lines=('os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"',),
+        # An epoch can end by waiting out the tuner's sleep, which doubles in length as the epoch goes on.
+        fit_lines=(
+            "import tensorflow as tf",
+            "tf.data.experimental.AutotuneOptions.enabled = False  # or epochs can end in a long pause",
+        ),
+    ),
+    "jax": Backend(
+        "JAX", ("jax", "jaxlib", "libtpu"), ("gpu", "tpu"), lambda: {"KERAS_BACKEND": "jax"}, always_compiles=True
+    ),
+}
+DEFAULT = next(iter(REGISTRY))
+
+
+def title(backend: str) -> str:
+    return REGISTRY[backend].title if backend in REGISTRY else backend
+
+
+def always_compiles(backend: str) -> bool:
+    return REGISTRY[backend].always_compiles
+
+
+def those(suits: Callable[[Backend], bool]) -> tuple[str, ...]:
+    return tuple(name for name, backend in REGISTRY.items() if suits(backend))
+
+
+def backend_module(backend: str) -> Any:
+    """Imports the framework. The others need not be installed."""
+    return importlib.import_module(f"{__name__}.{backend}")

@@ -1,0 +1,134 @@
+"""The training step in JAX, replicated by sharding the batch."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from studylib.backends import keras_shared
+from studylib.backends.keras_shared import KerasStepper, training_loss
+from studylib.datasets.synthetic import Batch
+from studylib.errors import TrialFailed
+from studylib.models.build import build as build_recipe
+from studylib.models.recipe import Recipe
+from studylib.trial import Trial
+
+State = tuple[list[Any], list[Any], list[Any]]  # trainable, non-trainable and optimizer variables
+
+
+def accelerators() -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": device.platform,
+            "name": device.device_kind,
+            "generation": int(str(getattr(device, "compute_capability", "0")).split(".")[0]),
+        }
+        for device in jax.local_devices()
+        if device.platform != "cpu"
+    ]
+
+
+def library_versions() -> dict[str, str]:
+    return {"runtime": " ".join(jax.local_devices()[0].client.platform_version.split())}
+
+
+def start_devices(trial: Trial) -> Mesh:
+    # Left alone, JAX takes only three quarters of a card, and TensorFlow nearly all.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.93")
+    if trial.precision in ("float32", "tf32"):
+        # Left alone, JAX multiplies float32 in TF32 on a GPU and in bfloat16 on a TPU.
+        jax.config.update("jax_default_matmul_precision", "tensorfloat32" if trial.precision == "tf32" else "float32")
+    if trial.device_kind == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", trial.n_replicas)
+    devices = jax.local_devices(backend=trial.device_kind)[: trial.n_replicas]
+    if len(devices) < trial.n_replicas:
+        raise TrialFailed("error", f"JAX sees {len(devices)} devices; run `studylib devices`.")
+    return Mesh(np.array(devices), ("batch",))
+
+
+def trace(function: Callable[[Any], Any], arrays: Any) -> None:
+    with keras.StatelessScope():
+        jax.eval_shape(function, arrays)
+
+
+def kernel(mesh: Mesh, function: Callable[..., Any], *arrays: Any, xla: bool) -> Callable[[int], None]:
+    """Something that calls `function` n times, its first argument split over the replicas, and waits."""
+    specs = [PartitionSpec("batch"), *[PartitionSpec()] * (len(arrays) - 1)]
+    compiled, placed = jax.jit(function), jax.device_put(list(arrays), [NamedSharding(mesh, s) for s in specs])
+    return lambda calls: jax.block_until_ready(deque((compiled(*placed) for _ in range(calls)), maxlen=1)[0])
+
+
+def profiler(folder: str) -> Any:
+    return jax.profiler.trace(folder)
+
+
+def fitter(trial: Trial) -> keras_shared.Fitter:
+    start_devices(trial)
+    return keras_shared.Fitter(trial)
+
+
+KERNELS, failure_status = keras_shared.KERNELS, keras_shared.failure_status
+profiled_ops = partial(keras_shared.ops_under, profiler)
+
+
+class BackendStepper(KerasStepper):
+    trace = staticmethod(trace)
+
+    def __init__(self, trial: Trial, build: Callable[[], Recipe] | None = None) -> None:
+        mesh = start_devices(trial)
+        self._split = NamedSharding(mesh, PartitionSpec("batch"))
+        copied = NamedSharding(mesh, PartitionSpec())
+        self.recipe = build() if build else build_recipe(trial)
+        model = self._model = self.recipe.model
+        model.optimizer.build(model.trainable_variables)
+        groups = (model.trainable_variables, model.non_trainable_variables, model.optimizer.variables)
+        self._state: Any = jax.device_put(tuple([v.value for v in group] for group in groups), copied)
+        self._loss = 0.0
+        self._step = jax.jit(self._train, donate_argnums=0, out_shardings=copied)
+        self._forward = jax.jit(self._infer)
+
+    def _scaled_loss(self, trainable: list[Any], state: State, batch: Batch) -> tuple[Any, Any]:
+        model = self._model
+        variables = model.trainable_variables + model.non_trainable_variables + model.optimizer.variables
+        mapping = list(zip(variables, trainable + state[1] + state[2], strict=True))
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            loss = training_loss(model, batch)
+            scaled = model.optimizer.scale_loss(loss)
+        return scaled, (loss, [scope.get_current_value(v) for v in model.non_trainable_variables])
+
+    def _train(self, state: State, batch: Batch) -> tuple[State, Any]:
+        grads, (loss, non_trainable) = jax.grad(self._scaled_loss, has_aux=True)(state[0], state, batch)
+        trainable, optimizer = self._model.optimizer.stateless_apply(state[2], grads, state[0])
+        return (trainable, non_trainable, optimizer), loss
+
+    def _infer(self, trainable: list[Any], non_trainable: list[Any], inputs: Any) -> Any:
+        return self._model.stateless_call(trainable, non_trainable, inputs, training=False)[0]
+
+    def place(self, arrays: Any) -> Any:
+        return jax.device_put(jax.tree.map(np.asarray, arrays), self._split)
+
+    def repeat(self, placed: Batch, steps: int) -> None:
+        for _ in range(steps):
+            self._state, self._loss = self._step(self._state, placed)
+
+    def synchronise(self) -> float:
+        jax.block_until_ready(self._state)
+        return float(self._loss)
+
+    def updates(self) -> int:
+        optimizer = self._model.optimizer
+        with keras.StatelessScope(list(zip(optimizer.variables, self._state[2], strict=True))):
+            return int(keras.ops.convert_to_tensor(optimizer.iterations))
+
+    def predict(self, inputs: Any) -> Any:
+        return jax.device_get(self._forward(self._state[0], self._state[1], self.place(inputs)))
+
+    def weights(self) -> list[Any]:
+        return [np.array(weight) for weight in self._state[0]]

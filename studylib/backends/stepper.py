@@ -1,0 +1,53 @@
+"""What a backend must provide for a model to be trained and timed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from studylib.datasets.synthetic import Batch
+from studylib.trial import Trial
+
+
+class Stepper(ABC):
+    """Takes whole training steps. `step` and `repeat` may return before the device has finished."""
+
+    recipe: Any  # the model, and its `batch(size, seed)`
+
+    @abstractmethod
+    def __init__(self, trial: Trial, build: Callable[[], Any] | None = None) -> None:
+        """Starts the trial's devices, then builds the model on them."""
+
+    @abstractmethod
+    def place(self, arrays: Any) -> Any:
+        """Splits arrays over the replicas and copies them to the devices."""
+
+    @abstractmethod
+    def repeat(self, placed: Batch, steps: int) -> None:
+        """Takes `steps` steps on one batch that is already on the devices."""
+
+    @abstractmethod
+    def synchronise(self) -> float:
+        """Waits for the devices, and returns the last step's loss."""
+
+    @abstractmethod
+    def updates(self) -> int:
+        """How many weight updates the optimizer has applied."""
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> Any:
+        """The model's output, back on the host."""
+
+    @abstractmethod
+    def weights(self) -> list[Any]:
+        """The trainable weights as they are now."""
+
+    @abstractmethod
+    def parameters(self) -> int:
+        """How many numbers the model holds."""
+
+    @abstractmethod
+    def cost(self, batch_size: int) -> dict[str, Any]:
+        """The FLOPs and bytes of one step, without taking it."""
+
+    def step(self, batch: Batch) -> None:
+        self.repeat(self.place(batch), 1)

@@ -1,0 +1,164 @@
+"""The training step in TensorFlow, replicated by `tf.distribute`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from studylib.backends import keras_shared
+from studylib.backends.keras_shared import KerasStepper, training_loss
+from studylib.datasets.synthetic import Batch
+from studylib.errors import TrialFailed
+from studylib.models.build import build as build_recipe
+from studylib.models.recipe import Recipe
+from studylib.trial import Trial
+
+
+def accelerators() -> list[dict[str, Any]]:
+    found = []
+    for gpu in tf.config.list_physical_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpu)
+        major, _minor = details.get("compute_capability") or (0, 0)
+        found.append({"kind": "gpu", "name": details.get("device_name", "GPU"), "generation": major})
+    return found
+
+
+def library_versions() -> dict[str, str]:
+    info = tf.sysconfig.get_build_info()
+    return {name: str(info[f"{name}_version"]) for name in ("cuda", "cudnn") if f"{name}_version" in info}
+
+
+def start_devices(trial: Trial) -> tf.distribute.Strategy:
+    tf.config.experimental.enable_tensor_float_32_execution(trial.precision == "tf32")
+    if trial.device_kind == "gpu":
+        gpus = tf.config.list_physical_devices("GPU")
+        if len(gpus) < trial.n_replicas:
+            raise TrialFailed("error", f"TensorFlow sees {len(gpus)} GPUs; run `studylib devices`.")
+        for gpu in gpus:
+            if trial.memory_cap_gb:
+                limit = tf.config.LogicalDeviceConfiguration(memory_limit=trial.memory_cap_gb * 1e9 / 2**20)
+                tf.config.set_logical_device_configuration(gpu, [limit])
+    elif trial.n_replicas > 1:
+        logical = [tf.config.LogicalDeviceConfiguration() for _ in range(trial.n_replicas)]
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    if trial.n_replicas == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy([f"{trial.device_kind}:{n}" for n in range(trial.n_replicas)])
+
+
+def trace(function: Callable[[Any], Any], arrays: Any) -> None:
+    specs = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), arrays)
+    tf.function(function, autograph=False).get_concrete_function(specs)
+
+
+def kernel(_: tf.distribute.Strategy, function: Callable[..., Any], *arrays: Any, xla: bool) -> Callable[[int], None]:
+    """Something that calls `function` n times on one device, and waits."""
+    compiled, placed = tf.function(function, jit_compile=xla, autograph=False), [tf.identity(a) for a in arrays]
+
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            compiled(*placed)
+        tf.test.experimental.sync_devices()
+
+    return run
+
+
+def profiler(folder: str) -> Any:
+    return tf.profiler.experimental.Profile(folder)
+
+
+def fitter(trial: Trial) -> keras_shared.Fitter:
+    start_devices(trial)
+    return keras_shared.Fitter(trial)
+
+
+KERNELS, failure_status = keras_shared.KERNELS, keras_shared.failure_status
+profiled_ops = partial(keras_shared.ops_under, profiler)
+
+
+class BackendStepper(KerasStepper):
+    trace = staticmethod(trace)
+
+    def __init__(self, trial: Trial, build: Callable[[], Recipe] | None = None) -> None:
+        self._replicas = trial.n_replicas
+        self._strategy = start_devices(trial)
+        with self._strategy.scope():
+            self.recipe = build() if build else build_recipe(trial)
+            self._model = self.recipe.model
+            self._model.optimizer.build(self._model.trainable_variables)
+        self._loss = tf.zeros(())
+        self._step = self._replicated_step(trial.xla) if self._replicas > 1 else self._single_step(trial.xla)
+        self._loop = tf.function(self._steps, autograph=False)
+        self._forward = tf.function(self._infer, jit_compile=trial.xla, autograph=False)
+
+    def _gradients(self, batch: Batch) -> tuple[tf.Tensor, list[Any]]:
+        with tf.GradientTape() as tape:
+            # Keras divides this by the number of replicas, whose gradients are then summed.
+            loss = training_loss(self._model, batch)
+            scaled = self._model.optimizer.scale_loss(loss)
+        return loss, tape.gradient(scaled, self._model.trainable_variables)
+
+    def _train(self, gradients: Callable[[Batch], Any], batch: Batch) -> tf.Tensor:
+        loss, grads = gradients(batch)
+        self._model.optimizer.apply(grads, self._model.trainable_variables)
+        return loss
+
+    def _single_step(self, xla: bool) -> Callable[[Batch], tf.Tensor]:
+        return tf.function(lambda batch: self._train(self._gradients, batch), jit_compile=xla, autograph=False)
+
+    def _replicated_step(self, xla: bool) -> Callable[[Batch], tf.Tensor]:
+        # XLA cannot compile across the all-reduce, so the update stays outside it.
+        gradients = tf.function(self._gradients, jit_compile=True, autograph=False) if xla else self._gradients
+
+        def step(batch: Batch) -> tf.Tensor:
+            losses = self._strategy.run(lambda part: self._train(gradients, part), args=(batch,))
+            return self._strategy.reduce("sum", losses, axis=None)
+
+        return tf.function(step, autograph=False)
+
+    def _steps(self, batch: Batch, steps: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(
+            lambda done, _: done < steps,
+            lambda done, _: (done + 1, self._step(batch)),
+            (0, tf.zeros(())),
+            parallel_iterations=1,
+        )[1]
+
+    def _infer(self, inputs: Any) -> Any:
+        return self._model(inputs, training=False)
+
+    def place(self, arrays: Any) -> Any:
+        return tf.nest.map_structure(self._spread if self._replicas > 1 else tf.identity, arrays)
+
+    def _spread(self, array: Any) -> Any:
+        size = len(array) // self._replicas
+        parts = []
+        for n, device in enumerate(self._strategy.extended.worker_devices):
+            with tf.device(device):
+                parts.append(tf.identity(array[n * size : (n + 1) * size]))
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group]
+        )
+
+    def repeat(self, placed: Batch, steps: int) -> None:
+        if self._replicas > 1:
+            # Inside a graph loop, the replicas' all-reduce has never been shown to be safe on GPUs.
+            for _ in range(steps):
+                self._loss = self._step(placed)
+        else:
+            self._loss = self._loop(placed, tf.constant(steps))
+
+    def synchronise(self) -> float:
+        tf.test.experimental.sync_devices()
+        return float(self._loss)
+
+    def updates(self) -> int:
+        return int(self._model.optimizer.iterations.numpy())
+
+    def predict(self, inputs: Any) -> Any:
+        return tf.nest.map_structure(np.asarray, self._forward(inputs))
+
+    def weights(self) -> list[Any]:
+        return [variable.numpy() for variable in self._model.trainable_variables]

@@ -1,0 +1,194 @@
+"""The `studylib` command: options and printing. Each command is one call of the public API."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from studylib import api
+from studylib.cli import options
+from studylib.errors import StudyError, tell
+from studylib.profiles import PROFILES
+from studylib.trial import BACKENDS, ORIGINS, PRECISIONS
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StudyError as error:
+            tell(f"Error: {error}")
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            tell("Interrupted. Finished trials are stored; the same command resumes.")
+            os._exit(130)  # without waiting for a notebook: its kernel and workers end when this process does
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="studylib")
+def main() -> None:
+    """Measure what this machine can train, and set it beside published CPUs, GPUs and TPUs."""
+
+
+@main.command()
+@click.argument("notebooks", nargs=-1)
+@options.profile
+@options.parameter
+@options.force
+@options.slurm
+@options.out
+def run(notebooks: tuple[str, ...], parameters: Pairs, **flags: Any) -> None:
+    """Run the experiments (all, or NOTEBOOKS), then build the book."""
+    click.echo(api.run(notebooks or None, dict(parameters), **flags).page[0])
+
+
+@main.command()
+@options.profile
+@options.parameter
+@options.out
+def book(parameters: Pairs, **flags: Any) -> None:
+    """Build the book from stored results. Trains nothing."""
+    click.echo(api.book(dict(parameters), **flags).page[0])
+
+
+@main.command()
+@click.argument("model")
+@click.option("--set", "knobs", multiple=True, metavar="KNOB=V,V", help="Values for one of the model's knobs.")
+@click.option("--batch-size", default="64", show_default=True, metavar="N,N", help="For each device.")
+@click.option("--precision", default="float32", show_default=True, metavar="P,P", help=", ".join(PRECISIONS))
+@click.option("--backend", type=click.Choice(BACKENDS), help="[default: tensorflow; jax on a TPU]")
+@options.device
+@click.option("--replicas", metavar="N,N", help="Copies of the model: cards, TPU cores or pinned CPU cores.")
+@click.option("--xla/--no-xla", default=None, help="[default: what suits the model and device]")
+@click.option("--repeats", default="1", show_default=True, metavar="N", help="Fresh processes for each trial.")
+@click.option("--timeout", metavar="SECONDS", help="Stop a trial after this long. [default: by profile]")
+@click.option("--memory-cap", metavar="GB", help="Stop a trial that holds more. [default: 80% of what is free]")
+@options.own_model
+@options.profile
+@options.force
+@options.slurm
+@options.as_json
+@options.out
+def measure(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Time MODEL's training step at every combination of the settings.
+
+    MODEL is fc, cnn, rnn, a real model such as resnet50, a .keras file, or file.py:function.
+    """
+    rows = api.measure(model, options.knob_values(knobs), on_row=_print_json if as_json else None, **flags)
+    if not as_json:
+        click.echo(_export().to_text(rows))
+
+
+@main.command()
+@click.argument("model")
+@click.option("--examples", required=True, metavar="N", help="In the training set.")
+@click.option("--epochs", required=True, metavar="E")
+@click.option("--deadline", metavar="TIME", help="Such as 90m, 12h or 2d. [default: a day]")
+@click.option("--prices", metavar="FILE", help="A table of your own prices.")
+@click.option("--budget", default="120", show_default=True, metavar="SECONDS", help="For searching settings here.")
+@click.option("--batch-size", metavar="N", help="What you use now. [default: 32, or less on a slow CPU]")
+@click.option("--max-batch-size", metavar="N", help="The largest that you would accept. [default: 1024]")
+@options.own_model
+@click.option("--backend", type=click.Choice(BACKENDS), help="What you use now. [default: tensorflow]")
+@options.device
+@options.profile
+@options.force
+@options.as_json
+@options.out
+def advise(model: str, as_json: bool, **flags: Any) -> None:
+    """Say where and how to train MODEL: its time, cost and energy on each device."""
+    rows = api.advise(model, **flags)
+    if as_json:
+        _print_json(rows)
+    else:
+        click.echo(rows.attrs["text"])
+
+
+@main.command("import")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--device", metavar="NAME", help="For a log that names none.")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="For a log or a table that states none.")
+@options.out
+def import_files(files: tuple[Path, ...], **flags: Any) -> None:
+    """Add results from elsewhere: result files and folders, executed notebooks, tables and logs."""
+    outcomes = api.import_results(*files, **flags)
+    for outcome in outcomes.itertuples():
+        if outcome.refusal:
+            tell(f"Error: {outcome.refusal}")
+        else:
+            click.echo(f"{outcome.path}: {outcome.added} added, {outcome.known} already stored.")
+    if any(outcomes.refusal):
+        raise SystemExit(2)
+
+
+@main.command()
+@click.argument("notebook")
+@click.option("--accelerator", type=click.Choice(["cpu", "gpu", "tpu"]), default="gpu", show_default=True)
+@click.option("--profile", type=click.Choice(list(PROFILES)), default="standard", show_default=True)
+@options.parameter
+@click.option("--user", envvar="KAGGLE_USERNAME", help="Your Kaggle name, for pushing. [default: $KAGGLE_USERNAME]")
+@options.out
+def kaggle(notebook: str, parameters: Pairs, **flags: Any) -> None:
+    """Write NOTEBOOK as one file that runs on Kaggle, with its kernel-metadata.json."""
+    click.echo(api.kaggle(notebook, dict(parameters), **flags).folder[0])
+    push = "run `kaggle kernels push -p` on this folder." if flags["user"] else "export again with --user to push it."
+    tell(f"Upload the notebook by hand, or {push}")
+
+
+@main.command()
+@click.option("--origin", type=click.Choice(ORIGINS), help="Only rows of this origin. [default: all]")
+@click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+@options.as_json
+@options.out
+def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
+    """Print stored results and published figures."""
+    rows = api.read_results(origin, out=out)
+    if rows.empty:
+        tell(f"No {origin} results in {out}.")
+    if as_json or style == "json":
+        _print_json(rows)
+    elif style == "csv":
+        click.echo(_export().to_csv(rows), nl=False)
+    elif len(rows):
+        click.echo(_export().to_text(rows))
+
+
+@main.command()
+@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist", "tf_flowers"]))
+@options.out
+def fetch(names: tuple[str, ...], out: Path) -> None:
+    """Download the archives and data sets (all, or NAMES), checked by SHA-256."""
+    if any(api.fetch(*names).problem):
+        raise SystemExit(1)
+
+
+@main.command()
+@options.as_json
+@options.out
+def devices(as_json: bool, out: Path) -> None:
+    """List this machine's devices, and say why one is not usable."""
+    found = api.devices()
+    for problem in found.attrs["problems"]:
+        click.echo(json.dumps({"problem": problem}) if as_json else problem)
+    for row in found.to_dict("records"):
+        memory = f", {row['memory_gb']:.0f} GB" if row["memory_gb"] else ""
+        able = f"backends {', '.join(row['backends'])}; native {', '.join(row['native_precisions'])}"
+        line = f"{row['device']}: {row['name']}{memory}; up to {row['max_replicas']} replicas; {able}"
+        click.echo(json.dumps(row) if as_json else line)
+    if len(found) == 1 and not found.attrs["problems"] and not as_json:
+        click.echo("No GPU or TPU was found.")
+
+
+def _export() -> Any:
+    from studylib.results import export  # it imports pandas, which `--help` should not wait for
+
+    return export
+
+
+def _print_json(rows: Any) -> None:
+    for line in _export().to_json_lines(rows):
+        click.echo(line)

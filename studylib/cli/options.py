@@ -1,0 +1,56 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from studylib.errors import StudyError, listed
+from studylib.models.catalogue import OPTIMIZERS
+from studylib.profiles import PROFILES
+
+out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="output",
+    show_default=True,
+    help="The folder for results, notebooks and the book.",
+)
+profile = click.option(
+    "--profile", type=click.Choice(list(PROFILES)), default="quick", show_default=True, help="How long to measure."
+)
+parameter = click.option(
+    "-p", "--parameter", "parameters", nargs=2, multiple=True, metavar="NAME VALUE", help="A notebook parameter."
+)
+force = click.option("--force", is_flag=True, help="Measure again what is already stored.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+device = click.option("--device", metavar="cpu|gpu:N|tpu", help="[default: an accelerator, if there is one]")
+slurm = click.option(
+    "--slurm", type=click.Path(dir_okay=False, path_type=Path), help="Send the trials to the nodes in this cluster.yml."
+)
+
+
+def own_model(command: Any) -> Any:
+    """What a model of the user's own may need."""
+    for option in (
+        click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="[default: the model's own]"),
+        click.option("--loss", metavar="NAME", help="For a model that is not compiled."),
+        click.option(
+            "--input-shape", multiple=True, metavar="N,N[:int32]", help="Of one example; once for each input."
+        ),
+        click.option("--custom-objects", metavar="FILE.py", help="Defines a .keras file's own layers and losses."),
+    ):
+        command = option(command)
+    return command
+
+
+def knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for assignment in assignments:
+        name, equals, given = assignment.partition("=")
+        if not equals:
+            raise StudyError(f"--set {assignment!r} has no value. Write it as KNOB=V,V, such as layers=4,8.")
+        if "=" in given:
+            raise StudyError(f"--set {assignment!r} names two knobs. Give --set once for each.")
+        values.setdefault(name.strip(), []).extend(listed(f"--set {name}", given))
+    return values

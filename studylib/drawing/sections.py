@@ -1,0 +1,117 @@
+"""Tables and notes that several chapters share. Each takes rows, and knows no study."""
+
+import ast
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from studylib import paths
+from studylib.analysis.amdahl import TOLERANCE
+from studylib.analysis.measures import is_shrunken
+from studylib.datasets import images
+from studylib.drawing import show, words
+from studylib.drawing.show import Block, not_run, note, say
+from studylib.models import catalogue
+from studylib.trial import Trial
+
+SERIES_PARTS = ("card", "model", "precision", "series", "data")  # what tells scaling series apart
+
+
+def model_source(trial: Trial) -> Block:
+    """A built-in model's Keras code. It is read and not imported, because only a worker imports Keras."""
+    name = catalogue.workload(trial.model, trial.knobs)
+    if trial.model not in catalogue.MODELS:
+        return say(f"The model is your own: {name}.")
+    module, builder = catalogue.MODELS[trial.model].builder.split(".")
+    text = (paths.PACKAGE / "models" / f"{module}.py").read_text("utf-8")
+    parts = (ast.get_source_segment(text, node) or "" for node in ast.parse(text).body)
+    found = next(part for part in parts if part.startswith((f"def {builder}(", f"{builder} =")))
+    return Block(f"<details><summary>The layers of {name}</summary>{show.code(found).html}</details>")
+
+
+def models_not_run(wanted: Iterable[str], rows: pd.DataFrame) -> Block:
+    missing = [catalogue.title(model) for model in wanted if model not in set(rows.model)]
+    return not_run(f"{words.listing(missing)}. The standard profile measures them all.") if missing else Block()
+
+
+def amdahl_table(points: pd.DataFrame, fits: pd.DataFrame, count: str = "n_replicas") -> Block:
+    """From `scaling_points` and `fit_amdahl`: each series' serial fractions, and whether the law describes it."""
+    several = points[points[count] > 1]
+    steps = pd.Series(map("{:.3f} at {:.0f}".format, several.serial_fraction, several[count]), several.index, object)
+    fits = fits.assign(
+        label=words.labels(fits, *SERIES_PARTS),
+        gain=[f"{words.gain(row)} at {row[count]:.0f}" for row in fits.to_dict("records")],
+        fractions=fits.scaling_series.map(steps.groupby(several.scaling_series).agg("; ".join)),
+    )
+    columns = {"label": "Series", "gain": "Speedup", "fractions": "Serial fraction", "fitted_fraction": "Fitted"}
+    rule = f"The law describes a series when one serial fraction gives every speedup within {TOLERANCE:.0%}."
+    return show.table(fits, columns | {"verdict": "Amdahl's law"}, rule)
+
+
+def batch_search_table(searches: pd.DataFrame) -> Block:
+    """From `largest_batches`."""
+    found = {"largest_batch": "Largest that fits", "smallest_failure": "Smallest that does not"}
+    columns = show.headings("setup", "network", "format", memory_cap_gb="Memory cap (GB)", **found)
+    return show.table(searches, columns, "The batch search. Each probe takes real steps in a fresh process.")
+
+
+def trials_table(rows: pd.DataFrame) -> Block:
+    """With the reason for each trial that failed or was unstable."""
+    failed, unstable = int((rows.status != "ok").sum()), int(rows.unstable.sum())
+    summary = say(
+        f"{words.counted(len(rows), 'trial')} on {words.listing(rows.device_name)}.",
+        f"{failed} ended without a measurement." if failed else "",
+        f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
+    )
+    how = ("setup", "network", "task", "format", "batch_size", "data", "software", "xla")
+    columns = show.headings(*how, "status", "examples_per_second", reason="Note")
+    return summary + show.table(rows, columns, "The chapter's trials.", folded=True)
+
+
+def weights_table(weights: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
+    """A row a fit and a column a knob, from `standardised_weights` with a `target` added."""
+    cells = [f"{w.weight:.2f} ±{w.high - w.weight:.2f}" for w in weights.itertuples()]
+    wide = weights.assign(cell=cells).pivot_table("cell", "target", "knob", aggfunc="first", sort=False)
+    fits = weights.drop_duplicates("target").join(wide, on="target")
+    columns = {"target": "Fit", **{knob: knob.replace("_", " ") for knob in wide}, "r_squared": "R²", "runs": "Runs"}
+    return show.table(fits, columns, f"{caption} Each weight has its 95% interval.", data)
+
+
+def protocol_steps(*steps: tuple[str, pd.DataFrame, str]) -> Block:
+    """Each step of a study, the rows that carry it out, and the reason to give if there are none."""
+    listed = []
+    for step, rows, why_not in steps:
+        done = rows[rows.status.isin(["ok", "oom"])]
+        if len(done):
+            here = f"{words.listing(done.origin).capitalize()} on {words.listing(done.device_name)}."
+        else:
+            here = f"Not run: {rows.reason.iloc[-1] if len(rows) else why_not}"
+        listed.append({"step": step, "here": here})
+    return show.table(pd.DataFrame(listed), {"step": "The study's step", "here": "Here"}, "The protocol.")
+
+
+def departures(*found: tuple[object, str]) -> Block:
+    """The texts whose condition is true of these results. A condition may be a column of flags."""
+    return sum((note(f"Departure: {text}") for condition, text in found if np.any(np.asarray(condition))), Block())
+
+
+def image_departures(rows: pd.DataFrame, wanted: str, remedy: str) -> Block:
+    return departures(
+        (
+            rows.dataset == images.STAND_IN,
+            f"{wanted} was not at hand, so the images are JPEGs written from scikit-learn's digits. {remedy}",
+        ),
+        (
+            is_shrunken(rows),
+            "some networks ran on shrunken images, to fit a CPU's time. They are never set against full-sized ones.",
+        ),
+    )
+
+
+def no_power(rows: pd.DataFrame) -> Block:
+    """Why some devices have no power figure."""
+    missing = rows[rows.power_missing != ""].drop_duplicates(["device_name", "power_missing"])
+    return sum(
+        (not_run(f"power on {row.device_name}, because {row.power_missing}.") for row in missing.itertuples()), Block()
+    )

@@ -1,0 +1,169 @@
+"""The pieces of a page. Every text passes through `escape`, so a user's text stays text."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.figure import Figure
+
+from studylib.drawing.style import drawing
+from studylib.drawing.words import labelled, origins
+from studylib.results import export, published
+from studylib.results.importing import NOTEBOOK_MIME
+
+LONGEST_OPEN_TABLE = 16
+MOST_OPEN_CAVEATS = 2
+LONGEST_LABEL = 40  # characters; a column of longer text is kept wide enough to read
+WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
+_HEADINGS = {
+    "setup": "Device", "network": "Model", "workload": "Model", "format": "Precision", "batch_size": "Batch",
+    "examples_per_second": "Examples/s", "xla": "XLA", "power_w": "Watts", "training_s": "Training (s)",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Block:
+    html: str = ""
+
+    def __add__(self, other: "Block") -> "Block":
+        return Block(self.html + other.html)
+
+    def __bool__(self) -> bool:
+        return bool(self.html)
+
+    def __repr__(self) -> str:
+        return "(HTML)"
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return ""
+        # The classes keep Jupyter's MathJax from reading "$5 to $8" as a formula.
+        return f'<div class="study tex2jax_ignore mathjax_ignore">{self.html}</div>'
+
+
+@dataclass(frozen=True, repr=False)
+class Carrier(Block):
+    """A block that also carries records, so that the executed notebook can be imported."""
+
+    records: tuple[str, ...] = ()
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        return {NOTEBOOK_MIME: {"records": list(self.records)}}
+
+
+def say(*sentences: str) -> Block:
+    text = " ".join(filter(None, sentences))
+    return Block(f"<p>{escape(text)}</p>" if text else "")
+
+
+def point(subject: str, text: str) -> Block:
+    return Block(f"<p><b>{escape(subject)}.</b> {escape(text)}</p>")
+
+
+def note(text: str) -> Block:
+    return Block(f'<p class="study-note">{escape(text)}</p>')
+
+
+def not_run(why: str) -> Block:
+    return note(f"Not run: {why}")
+
+
+def answer(block: Block) -> Block:
+    return Block(f'<div class="study-answer">{block.html}</div>')
+
+
+def code(text: str) -> Block:
+    return Block(f'<div class="highlight"><pre>{escape(text)}</pre></div>' if text else "")
+
+
+def link(text: str, address: str) -> Block:
+    return Block(f'<a href="{escape(address)}">{escape(text)}</a>')
+
+
+def headings(*columns: str, **others: str) -> dict[str, str]:
+    """For `table`: these columns under their usual headings, then the others under those given."""
+    return {column: _HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in columns} | others
+
+
+def table(
+    rows: pd.DataFrame, columns: Mapping[str, str], caption: str, data: Block | None = None, folded: bool = False
+) -> Block:
+    """`columns` maps each column to its heading. The rows' origin is always shown.
+
+    `setup`, `network` and `format` are made here: the device, the model and the precision, in words.
+    """
+    if rows.empty:
+        return Block()
+    rows = rows if set(columns) <= set(rows) else labelled(rows)
+    if "origin" in rows:
+        columns = {**columns, "origin": "Origin"}
+        rows = rows.assign(origin=origins(rows))
+    cells = rows[list(columns)].astype(object).map(export.readable).rename(columns=columns)
+    cells = cells.loc[:, (cells != "").any()]
+    if len(cells) > 1 and cells.shape[1] > WIDEST_TABLE:
+        same = [name for name in cells.columns[1:] if cells[name].nunique() == 1]
+        caption += "".join(f" {name}: {cells[name].iloc[0]}." for name in same)
+        cells = cells.drop(columns=same)
+    prose = {name: "12rem" for name in cells if cells[name].str.len().max() > LONGEST_LABEL}
+    markup = cells.to_html(index=False, border=0, classes="study-table", col_space=prose or None)
+    body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
+    if folded or len(rows) > LONGEST_OPEN_TABLE:
+        body = f"<details><summary>Show the table ({len(rows)} rows)</summary>{body}</details>"
+    return captioned(body, rows, caption, data)
+
+
+def figure(drawn: Any, rows: pd.DataFrame, caption: str, alt: str = "", data: Block | None = None) -> Block:
+    """A figure or its axes, with a caption, its sources' caveats and `rows` to download. Without rows it is nothing.
+
+    `data` replaces the download, for rows that are not ours to pass on.
+    """
+    whole = drawn if isinstance(drawn, Figure) else drawn.figure
+    plt.close(whole)  # or the notebook would show it a second time
+    if "label" in rows and rows.label.isna().any():
+        caption += f" {rows.label.count()} of the {len(rows)} rows are drawn."
+    alt = alt or str(whole.axes[0].get_label()) or caption
+    return picture(png(whole), rows, caption, alt, data) if len(rows) else Block()
+
+
+def png(drawn: Figure) -> bytes:
+    file = io.BytesIO()
+    with drawing():
+        drawn.savefig(file, format="png", dpi=140, metadata={"Software": None})
+    return file.getvalue()
+
+
+def picture(content: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
+    image = f'<img src="data:image/png;base64,{base64.b64encode(content).decode()}" alt="{escape(alt)}">'
+    return captioned(image, rows, caption, data)
+
+
+def captioned(markup: str, rows: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
+    return Block(f'<figure class="study-figure">{markup}{_caption(caption, rows, data)}</figure>')
+
+
+def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
+    if data is None:
+        useful = rows.loc[:, (rows.notna() & (rows != "")).any()]
+        csv = base64.b64encode(export.to_csv(useful).encode()).decode()
+        data = Block(f'<a download="data.csv" href="data:text/csv;base64,{csv}">Data (CSV)</a>')
+    used = {
+        source
+        for column in ("source", "price_source")
+        if column in rows
+        for text in set(rows[column])
+        for source in str(text).split(", ")
+    }
+    sources = published.read("sources")
+    caveats = [
+        f'<li><b><a href="bibliography.html#cite-{row.source}">{row.source}</a></b>: {escape(row.caveat)}</li>'
+        for row in sources[sources.source.isin(used)].itertuples()
+    ]
+    listing = f'<ul class="study-caveats">{"".join(caveats)}</ul>' if caveats else ""
+    if len(caveats) > MOST_OPEN_CAVEATS:
+        listing = f"<details><summary>Caveats of its {len(caveats)} sources</summary>{listing}</details>"
+    return f"<figcaption><p>{escape(text)} {data.html}</p>{listing}</figcaption>"

@@ -1,0 +1,141 @@
+"""Rows and numbers as a reader would say them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from studylib import backends
+from studylib.models import catalogue
+from studylib.results.export import readable
+
+_PRECISIONS = {"mixed_float16": "mixed fp16", "mixed_bfloat16": "mixed bf16", "float32": "fp32", "float16": "fp16"}
+_DATASETS = {
+    "fashion_mnist": "Fashion-MNIST",
+    "digits": "scikit-learn's digits",
+    "digit_jpegs": "JPEGs of scikit-learn's digits",
+    "own_images": "your images",
+}
+_NAMES = {"adam": "Adam", "sgd": "SGD", "rmsprop": "RMSProp"}
+
+
+def device(row: Any) -> str:
+    name = row["device_name"].removeprefix("GeForce ")
+    if row["n_devices"] > 1:
+        return f"{row['n_devices']:.0f} x {name}"
+    if row.get("device_kind") == "cpu" and (row.get("pinned") or row.get("n_replicas", 1) > 1):
+        return f"{name}, {counted(row['n_replicas'], 'replica')}"
+    return f"{name}, one core" if row.get("device_kind") == "tpu" and row.get("n_replicas") == 1 else name
+
+
+def model(row: Any) -> str:
+    name = catalogue.title(row["model"])
+    if row["model"] == "fc":
+        return f"FC {row['layers']:.0f}x{row['nodes']:.0f}" if pd.notna(row["layers"]) else name
+    if row["model"] == "cnn" and pd.notna(row["blocks"]):
+        return f"CNN {row['blocks']:.0f} {row['block']} x{row['filters']:.0f}, {row['image']:.0f} px"
+    if row["model"] == "rnn" and pd.notna(row["layers"]):
+        return f"RNN {row['layers']:.0f} {row['cell']} x{row['embedding']:.0f}"
+    native = catalogue.native_image(row["model"])
+    return f"{name} {row['image']:.0f} px" if native and pd.notna(row.get("image")) and row["image"] != native else name
+
+
+def dataset(name: str) -> str:
+    return _DATASETS.get(name, name)
+
+
+def precision(row: Any) -> str:
+    name = row.get("precision", "")
+    return _PRECISIONS.get(name, name) + (" (emulated)" if row.get("emulated") else "")
+
+
+_PARTS = {
+    "device": device,
+    "card": lambda row: row["device_name"].removeprefix("GeForce "),
+    "model": model,
+    "precision": precision,
+    "batch": lambda row: f"batch {row['batch_size']:.0f}" if pd.notna(row["batch_size"]) else "",
+    "series": lambda row: row["series"] if row["origin"] == "published" else "",
+}
+
+
+def describe(row: Any, *parts: str) -> str:
+    """`parts` are the keys of `_PARTS`, or columns."""
+    texts = (_PARTS[part](row) if part in _PARTS else readable(row.get(part)) for part in parts)
+    return ", ".join(_NAMES.get(text) or backends.title(text) for text in texts if text)
+
+
+def labels(rows: pd.DataFrame, *parts: str) -> pd.Series:
+    """A label a row. Like devices in different machines are told apart by the machine's fingerprint."""
+    texts = pd.Series([describe(row, *parts) for row in rows.to_dict("records")], rows.index, object)
+    if rows.empty or not {"device", "card"} & set(parts):
+        return texts
+    ours = rows.origin != "published"
+    for column in ("backend", "source"):
+        if column in rows:
+            several = rows[column].where(ours).groupby(texts).transform("nunique") > 1
+            texts = texts.mask(ours & several, texts + ", " + rows[column].astype(object))
+    return texts
+
+
+def labelled(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the columns that tables show: `setup`, `network` and `format`."""
+    parts = {"setup": "device", "network": "model", "format": "precision"}
+    return rows.assign(**{name: labels(rows, part) for name, part in parts.items() if part in rows})
+
+
+def times(ratio: float) -> str:
+    return f"{readable(ratio)}x"
+
+
+def gain(row: Any) -> str:
+    """A speedup, with its interval if both sides were repeated."""
+    if pd.isna(row["speedup_low"]):
+        return times(row["speedup"])
+    return f"{times(row['speedup'])} (95% interval {readable(row['speedup_low'])} to {readable(row['speedup_high'])})"
+
+
+def span(values: Iterable[float]) -> str:
+    low, high = times(min(found := list(values))), times(max(found))
+    return low if low == high else f"{low} to {high}"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.0f}" if usd >= 1000 else f"${usd:.2f}" if usd >= 0.1 else f"${usd:.{2 - _magnitude(usd)}f}"
+
+
+def _magnitude(number: float) -> int:
+    return int(f"{number:e}".partition("e")[2]) + 1
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{readable(seconds / size)} {unit}"
+    return f"{readable(seconds)} s"
+
+
+def spelt(n: int) -> str:
+    return {5: "five", 6: "six", 7: "seven", 8: "eight", 9: "nine"}.get(n, str(n))
+
+
+def counted(n: float, noun: str) -> str:
+    return f"{n:,.0f} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(items: Iterable[str]) -> str:
+    *others, last = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def origins(rows: pd.DataFrame) -> pd.Series:
+    """Each row's origin, with its source where it is published and a warning where it is unstable."""
+    blank = pd.Series("", rows.index, object)
+    source = rows.get("source", blank).astype(object)
+    cited = (" (" + source + ")").where((rows.origin == "published") & (source != ""), "")
+    return rows.origin.astype(object) + cited + blank.mask(rows.get("unstable", blank).eq(True), ", unstable")
+
+
+def differences(pairs: pd.DataFrame) -> str:
+    names = [name.replace("_", " ") for text in pairs.differs for name in text.split(", ") if name]
+    return f"The two sides differ in: {listing(names)}." if names else ""

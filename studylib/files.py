@@ -1,0 +1,26 @@
+"""Reading a user's file, within a limit on its size."""
+
+from pathlib import Path
+
+from studylib.errors import StudyError
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]  # among all, a short file is a poor guess
+
+
+def read_bytes(path: Path, largest: int, first: int = -1) -> bytes:
+    try:
+        if not path.is_file():
+            raise StudyError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check its name.")
+        if (size := path.stat().st_size) > largest:
+            raise StudyError(f"{path} has {size / 1e6:.0f} MB, over the limit of {largest / 1e6:.0f} MB. Split it.")
+        with path.open("rb") as file:
+            return file.read(first)
+    except OSError as error:
+        raise StudyError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode(raw: bytes, whole: bool = True) -> str:
+    """Empty if the bytes are not text. `whole` no longer has any effect."""
+    from charset_normalizer import from_bytes
+
+    return str(from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best() or "")

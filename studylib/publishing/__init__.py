@@ -1,0 +1,1 @@
+"""Executing the notebooks, building the book, and exporting to Kaggle."""

@@ -1,0 +1,80 @@
+"""Rendering the executed notebooks and the prose pages with Jupyter Book."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from studylib import paths, studies
+from studylib.errors import StudyError, tell, writing
+from studylib.results.importing import NOTEBOOK_MIME
+
+
+def build_book(out: Path) -> Path:
+    """Builds `out/html`, with warnings as errors. A failed build leaves the previous book in place."""
+    tell("Building the book")
+    with writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".book-") as scratch:
+        source = Path(scratch) / "source"
+        _stage(source, out / "notebooks")
+        command = ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "--quiet"]
+        build = subprocess.run(
+            [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", *command],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if build.returncode:
+            for code in (errno.ENOSPC, errno.EDQUOT):
+                if os.strerror(code) in build.stderr:
+                    raise OSError(code, os.strerror(code))
+            raise StudyError(f"Jupyter Book could not build the pages. Results are stored.\n{build.stderr[-3000:]}")
+        shutil.rmtree(out / "html", ignore_errors=True)
+        (Path(scratch) / "_build" / "html").rename(out / "html")
+    return (out / "html" / "index.html").resolve()
+
+
+def chapters(out: Path) -> list[dict[str, Any]]:
+    """Where each notebook's executed copy and its page are, the first page first."""
+    names = sorted(studies.NOTEBOOKS, key=lambda name: name != studies.FIRST_PAGE)
+    notebooks, html = (out / "notebooks").resolve(), (out / "html").resolve()
+    return [{"notebook": n, "executed": notebooks / f"{n}.ipynb", "page": html / f"{_page(n)}.html"} for n in names]
+
+
+def _page(name: str) -> str:
+    return "index" if name == studies.FIRST_PAGE else name
+
+
+def _stage(source: Path, notebooks: Path) -> None:
+    import nbformat
+    import yaml
+
+    from studylib.publishing import citations
+
+    shutil.copytree(paths.BOOK, source, copy_function=shutil.copyfile)
+    source.chmod(0o755)  # an installed package may be read-only
+    shutil.copyfile(paths.BOOK_CONFIG, source / "_config.yml")
+    citations.write(source / "references.bib")
+    contents = yaml.safe_load((source / "_toc.yml").read_text("utf-8"))
+    contents["parts"][0]["chapters"] = [{"file": name} for name in studies.NOTEBOOKS if name != studies.FIRST_PAGE]
+    (source / "_toc.yml").write_text(yaml.safe_dump(contents), "utf-8")
+    for name in studies.NOTEBOOKS:
+        nbformat.write(_as_page(nbformat.read(notebooks / f"{name}.ipynb", 4)), source / f"{_page(name)}.ipynb")
+
+
+def _as_page(notebook: Any) -> Any:
+    """Folds the code, and lifts the answer to the top. The run's own paths, progress and warnings are dropped."""
+    notebook.metadata.pop("papermill", None)
+    title, *cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
+    notebook.cells = [title, *sorted(cells, key=lambda cell: "answer" not in cell.metadata.get("tags", []))]
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        cell.outputs = [
+            o for o in cell.outputs if o.get("name") != "stderr" and o.get("data", {}).get("text/html") != ""
+        ]
+        for output in cell.outputs:
+            output.get("data", {}).pop(NOTEBOOK_MIME, None)
+        cell.metadata = {"tags": list(dict.fromkeys([*cell.metadata.get("tags", []), "hide-input"]))}
+    return notebook

@@ -1,0 +1,93 @@
+"""Executing notebooks with papermill."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from studylib import paths, studies
+from studylib.errors import StudyError, tell, writing
+from studylib.running.parameters import Options
+
+MEASURES = "measures"  # the tag of a notebook's first cell that trains
+_UNSAID = (("device", "auto"), ("backend", "auto"), ("force", False))  # so a notebook's own values stand
+
+
+def in_turn(options: Mapping[str, Options], out: Path) -> None:
+    """Runs every notebook as far as its first cell that trains, and then lets each finish in turn.
+
+    So each is planned once, and a mistake in the last is still refused before the first trains.
+    """
+    # Papermill runs in a thread even alone: on the main one it would take Ctrl-C for itself.
+    threads, planned, stopped = ThreadPoolExecutor(max(1, len(options))), threading.Semaphore(0), threading.Event()
+    turns, runs = {name: threading.Event() for name in options}, {}
+
+    def wait(name: str) -> None:
+        planned.release()
+        turns[name].wait()
+        if stopped.is_set():
+            raise CancelledError
+
+    try:
+        for name in options:
+            runs[name] = threads.submit(execute, name, options[name], out, wait)
+            runs[name].add_done_callback(lambda _: planned.release())
+            planned.acquire()
+            if runs[name].done():
+                runs[name].result()
+        for name, turn in turns.items():
+            start = time.monotonic()
+            tell(f"Running {name}")
+            turn.set()
+            runs[name].result()
+            tell(f"Finished {name} in {time.monotonic() - start:.0f} s")
+    finally:
+        for event in (stopped, *turns.values()):
+            event.set()
+        threads.shutdown(wait=False)
+
+
+def execute(name: str, options: Options, out: Path, wait: Callable[[str], None] | None = None) -> None:
+    """`wait` is called before the first cell that trains; in a notebook with none tagged, before any."""
+    import nbformat
+    import papermill
+
+    source, executed = paths.NOTEBOOKS / f"{name}.ipynb", out / "notebooks" / f"{name}.ipynb"
+    if not source.is_file():
+        raise StudyError(f"The study {name} has no notebook. Add {source}.")
+    running: list[Any] = []  # the notebook, which papermill does not hand back after a failure
+
+    def before_cell(cell_index: int, **_: Any) -> None:
+        tagged = (n for n, cell in enumerate(running[0].cells) if MEASURES in cell.metadata.get("tags", []))
+        if wait and cell_index == next(tagged, 0):
+            wait(name)
+
+    tell(f"{'Planning' if wait else 'Drawing'} {name}")
+    failure = None
+    try:
+        papermill.execute_notebook(
+            source,
+            None,
+            {
+                parameter: value
+                for parameter, value in options.items()
+                if value is not None and (parameter, value) not in _UNSAID
+            },
+            progress_bar=False,
+            stderr_file=sys.stderr if wait or name == studies.FIRST_PAGE else None,
+            extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
+            on_notebook_start=lambda notebook: running.append(notebook),
+            on_cell_start=before_cell,
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == StudyError.__name__:
+            raise StudyError(error.evalue) from error
+        failure = f"{name} failed with {error.ename}: {error.evalue}. Results are stored; {executed} has the traceback."
+    with writing(executed.parent):
+        executed.parent.mkdir(parents=True, exist_ok=True)
+        nbformat.write(running[0], executed)
+    if failure:
+        raise StudyError(failure)

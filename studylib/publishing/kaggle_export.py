@@ -1,0 +1,130 @@
+"""One notebook that carries the code, the cited figures and its parameters, ready for `kaggle kernels push`."""
+
+import base64
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from studylib import backends, paths, studies
+from studylib.catalogue import prices
+from studylib.errors import StudyError, one_of, tell, writing
+from studylib.models import user_files
+from studylib.running import parameters
+from studylib.studies import your_model
+
+LARGEST_BYTES = 1_000_000
+MACHINE_SHAPES = {"gpu": "NvidiaTeslaT4", "tpu": "TpuV5E8"}
+DEVICES = {"cpu": ("auto", "cpu"), "gpu": ("auto", "cpu", "gpu", "gpu:0", "gpu:1"), "tpu": ("auto", "cpu", "tpu")}
+DEFAULTS = {"profile": "standard", "minutes": 120}
+NO_USER = "YOUR_USERNAME"
+_LEFT = ("_bundled", "cli", "report")  # no notebook imports these
+
+_UNPACK = """# studylib and its cited figures, unpacked outside the working folder.
+import base64
+import io
+import os
+import sys
+import tempfile
+import zipfile
+
+_home = tempfile.mkdtemp(prefix="studylib-")
+_packed = "{packed}"
+zipfile.ZipFile(io.BytesIO(base64.b64decode(_packed))).extractall(_home)
+sys.path.insert(0, _home)"""
+_PREPARE = """from studylib.publishing import on_kaggle
+
+on_kaggle.prepare({name!r}, {accelerator!r}, globals())"""
+
+
+def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, user: str | None) -> Path:
+    import nbformat
+
+    name = one_of("notebook", Path(name).stem, studies.EXPERIMENTS)
+    one_of("accelerator", accelerator, DEVICES)
+    on_tpu = backends.those(lambda backend: "tpu" in backend.accelerators)[0]
+    forced = {"cpu": {"device": "cpu"}, "gpu": {}, "tpu": {"backend": on_tpu}}[accelerator]
+    if clash := [p for p in ("device", "backend") if p in given and given[p] != forced.get(p, given[p])]:
+        raise StudyError(f"--accelerator {accelerator} needs {clash[0]} {forced[clash[0]]}. Drop -p {clash[0]}.")
+    one_of(f"device for --accelerator {accelerator}:", given.get("device", "auto"), DEVICES[accelerator])
+    if user and not re.fullmatch(r"[\w-]+", user):
+        raise StudyError(f"--user cannot be {user!r}. Give the name in your Kaggle profile's address.")
+    for parameter in ("data", "weights"):
+        if "/" in (path := str(given.get(parameter, ""))) and not path.startswith("/kaggle/"):
+            tell(f"{path} is not carried. Attach it as a data set on Kaggle, and give its path there.")
+    chosen = {**DEFAULTS, **forced, **given}
+    options = parameters.parse(studies.protocol(name).parameters, chosen)
+    files, expressions = _own_files(options)
+    if "model" in expressions:
+        your_model.check_builds(options)
+    assignments = [f"{parameter} = {expressions.get(parameter, repr(options[parameter]))}" for parameter in chosen]
+
+    notebook = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    position = next(n for n, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", []))
+    declared = notebook.cells[position]
+    declared.source += "\n\n# As exported:\n" + "\n".join(assignments)
+    unpack = nbformat.v4.new_code_cell(_UNPACK.format(packed=_pack(name, files)))
+    unpack.metadata.update({"_kg_hide-input": True, "jupyter": {"source_hidden": True}})
+    prepare = nbformat.v4.new_code_cell(_PREPARE.format(name=name, accelerator=accelerator))
+    notebook.cells[position : position + 1] = [unpack, declared, prepare]
+    text = nbformat.writes(notebook)
+    if (size := len(text.encode())) >= LARGEST_BYTES:
+        raise StudyError(
+            f"The notebook would have {size / 1e6:.1f} MB, and Kaggle takes under 1 MB. Carry smaller files."
+        )
+
+    slug = f"studylib-{name.replace('_', '-')}-{accelerator}"
+    folder = out / "kaggle" / f"{name}-{accelerator}"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.ipynb").write_text(text, encoding="utf-8")
+        (folder / "kernel-metadata.json").write_text(json.dumps(_metadata(name, slug, accelerator, user), indent=2))
+    return folder
+
+
+def _metadata(name: str, slug: str, accelerator: str, user: str | None) -> dict[str, object]:
+    shape = {"machine_shape": MACHINE_SHAPES[accelerator]} if accelerator in MACHINE_SHAPES else {}
+    return {
+        "id": f"{user or NO_USER}/{slug}",
+        "title": slug,
+        "code_file": f"{name}.ipynb",
+        "language": "python",
+        "kernel_type": "notebook",
+        "is_private": True,
+        "enable_gpu": accelerator == "gpu",
+        "enable_tpu": accelerator == "tpu",
+        "enable_internet": False,
+        **shape,
+        **{f"{kind}_sources": [] for kind in ("dataset", "competition", "kernel", "model")},
+    }
+
+
+def _own_files(options: parameters.Options) -> tuple[dict[str, bytes], dict[str, str]]:
+    """The user's files that parameters name, and the expression that finds each on Kaggle."""
+    files, expressions = {}, {}
+    if options["prices"]:  # as rows, because Kaggle may lack the libraries that read a table
+        expressions["prices"] = repr(prices.read(Path(options["prices"])).to_dict("records"))
+    for parameter in ("model", "custom_objects"):
+        value = options.get(parameter)
+        if not value or (parameter == "model" and not user_files.is_own(value)):
+            continue
+        path, function = user_files.split(value) if parameter == "model" else (Path(value), "")
+        carried = f"own/{parameter}/{path.name}"
+        files[carried] = user_files.without_weights(path)
+        expressions[parameter] = f"os.path.join(_home, {carried + (f':{function}' if function else '')!r})"
+    return files, expressions
+
+
+def _pack(name: str, files: Mapping[str, bytes]) -> str:
+    sources = [path for path in paths.PACKAGE.rglob("*.py") if path.relative_to(paths.PACKAGE).parts[0] not in _LEFT]
+    summary = [p for p in paths.SUMMARY.iterdir() if p.suffix != ".png" or studies.protocol(name).uses_archives]
+    data = [paths.COLUMNS, *paths.PUBLISHED.iterdir(), *summary]
+    contents = {str(path.relative_to(paths.PACKAGE.parent)): path.read_bytes() for path in sorted(sources)}
+    contents |= {str(path.relative_to(paths.ROOT)): path.read_bytes() for path in sorted(data)}
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for member, content in {**contents, **files}.items():
+            archive.writestr(zipfile.ZipInfo(member), content, zipfile.ZIP_DEFLATED, compresslevel=9)
+    return base64.b64encode(packed.getvalue()).decode()

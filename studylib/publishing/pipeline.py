@@ -1,0 +1,67 @@
+"""From the command line to the book: check everything, execute the notebooks, build the pages."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from studylib import host, studies
+from studylib.errors import one_of
+from studylib.fetching import fetch_all
+from studylib.publishing import execution
+from studylib.publishing.book import build_book
+from studylib.results import archives
+from studylib.results.store import Store
+from studylib.running import parameters
+from studylib.running.bench import Bench
+from studylib.running.benches import open_benches, side_by_side
+from studylib.running.parameters import Options
+from studylib.studies.protocol import carry_out, planned
+
+
+def run_and_build(
+    out: Path, to_train: Sequence[str] | None, given: Mapping[str, object], cluster: Path | None = None
+) -> Path:
+    """Trains the named notebooks (None: all), draws the rest from the store, and returns the book's first page."""
+    names = studies.EXPERIMENTS if to_train is None else [Path(name).stem for name in to_train]
+    options = _options({**given, "out": out.resolve()}, [one_of("notebook", n, studies.NOTEBOOKS) for n in names])
+    Store(out / "results").check_writable()
+    training = [name for name in studies.EXPERIMENTS if options[name]["train"]]
+    if any(studies.protocol(name).uses_archives for name in training) and not archives.available():
+        fetch_all(["archives"])
+    if training and cluster:
+        _train_through_slurm({name: options[name] for name in training}, out, cluster)
+        options, training = {name: chosen | {"train": False} for name, chosen in options.items()}, []
+    execution.in_turn({name: options[name] for name in training}, out)
+    drawn = [name for name in options if name not in training]
+    side_by_side(lambda name: execution.execute(name, options[name], out), drawn, min(4, host.usable_cores()))
+    return build_book(out)
+
+
+def _options(given: Mapping[str, object], to_train: Sequence[str]) -> dict[str, Options]:
+    """Each notebook's parameters. One that no chosen notebook takes is refused."""
+    own = {name: studies.protocol(name).parameters for name in studies.NOTEBOOKS}
+    chosen = to_train or studies.NOTEBOOKS
+    for parameter in given:
+        one_of(
+            "notebook parameter", parameter, dict.fromkeys([*parameters.COMMON, *(p for n in chosen for p in own[n])])
+        )
+    options = {}
+    for name in studies.NOTEBOOKS:
+        taken = {
+            p: value for p, value in given.items() if p in parameters.COMMON or (name in chosen and p in own[name])
+        }
+        options[name] = parameters.parse(own[name], taken)
+        options[name]["train"] &= name in to_train
+    return options
+
+
+def _train_through_slurm(options: Mapping[str, Options], out: Path, cluster: Path) -> None:
+    """By each study's own plan, for each kind of node. All are made before anything trains."""
+    protocols = {name: studies.protocol(name) for name in options}
+
+    def train(bench: Bench) -> None:
+        for name, trials in plans[bench].items():
+            carry_out(name, protocols[name], options[name], bench, trials)
+
+    with open_benches(out, any(chosen["force"] for chosen in options.values()), cluster) as benches:
+        plans = {bench: {n: planned(n, protocols[n], options[n], bench) for n in options} for bench in benches}
+        side_by_side(train, benches)

@@ -1,0 +1,109 @@
+"""Reading notebook parameters. Papermill passes lists and `false` as text, and only warns of a wrong name."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from studylib.catalogue import devices, prices
+from studylib.errors import StudyError, listed, one_of, positive_number, tell, whole_number
+from studylib.models import user_files
+from studylib.models.catalogue import MODELS
+from studylib.profiles import PROFILES
+from studylib.trial import BACKENDS
+
+Parser = Callable[[str, object], Any]
+Options = dict[str, Any]
+
+
+def text(_: str, value: object) -> str:
+    return str(value)
+
+
+def flag(name: str, value: object) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise StudyError(f"{name} cannot be {value!r}. Choose from: true, false.")
+    return word in ("true", "yes", "1")
+
+
+def price_table(_: str, value: Any) -> Any:
+    """A file; or its rows, as a Kaggle export carries them."""
+    if isinstance(value, list):
+        return value
+    listed_devices = prices.read(Path(str(value))).device  # so that a faulty table is refused before anything trains
+    if unknown := sorted(set(listed_devices) - set(devices.catalogue())):
+        tell(f"Not in the catalogue, so priced only where results have exactly this name: {', '.join(unknown)}.")
+    return str(value)
+
+
+def duration(name: str, value: object) -> float:
+    """In hours. A bare number is hours too."""
+    found = re.fullmatch(r"([\d.]+(?:e-?\d+)?)\s*(s|m|min|h|d|)", str(value).strip().lower())
+    if not found:
+        raise StudyError(f"{name} cannot be {value!r}. Give a time such as 90m, 12h or 2d.")
+    return positive_number(name, found[1]) * {"s": 1 / 3600, "m": 1 / 60, "min": 1 / 60, "d": 24}.get(found[2], 1)
+
+
+def choice(choices: Iterable[str]) -> Parser:
+    return lambda name, value: one_of(name, value, choices)
+
+
+def any_model(name: str, value: object) -> str:
+    if user_files.is_own(str(value)):
+        user_files.split(str(value))
+        return str(value)
+    return choice(MODELS)(name, value)
+
+
+def each(parse: Parser) -> Parser:
+    return lambda name, value: [parse(name, item) for item in listed(name, value)]
+
+
+COMMON: dict[str, Parser] = {
+    "profile": choice(PROFILES),
+    "out": text,
+    "device": text,
+    "backend": choice(("auto", *BACKENDS)),
+    "train": flag,
+    "force": flag,
+    "prices": price_table,
+    "minutes": positive_number,
+}
+DEFAULTS: Options = {
+    "profile": "quick",
+    "out": "output",
+    "device": "auto",
+    "backend": "auto",
+    "train": True,
+    "force": False,
+}
+whole_numbers = each(whole_number)
+
+
+def parse(own: Mapping[str, Parser], given: Mapping[str, object]) -> Options:
+    """Every parameter, checked. One of a notebook's own that is None is left to the profile."""
+    parsers = {**COMMON, **own}
+    options = dict.fromkeys(parsers) | DEFAULTS
+    for name, value in given.items():
+        parser = parsers[one_of("notebook parameter", name, parsers)]
+        if value is not None and value != "None":
+            options[name] = parser(name, value)
+    return options
+
+
+def in_namespace(namespace: Mapping[str, object]) -> dict[str, object]:
+    """A notebook's variables that papermill could have set, misspelt ones among them."""
+    plain = (str, int, float, list, dict, type(None))
+    return {
+        name: value
+        for name, value in namespace.items()
+        if isinstance(value, plain) and not name.startswith(("_", "PAPERMILL_")) and name not in ("In", "Out")
+    }
+
+
+def in_notebook(own: Mapping[str, Parser], namespace: Mapping[str, Any]) -> dict[str, object]:
+    """The variables that are parameters, and any that papermill was told to set: a reader's own are neither."""
+    injected = (cell for cell in namespace.get("In", ()) if cell.startswith("# Parameters\n"))
+    names = [*COMMON, *own, *(name for cell in injected for name in re.findall(r"^(\w+) = ", cell, re.MULTILINE))]
+    return {name: namespace[name] for name in names if name in namespace and not name.startswith("PAPERMILL_")}

@@ -1,0 +1,5 @@
+"""Every study's claims, judged. It measures nothing."""
+
+from studylib.studies.protocol import Protocol
+
+PROTOCOL = Protocol(question="Do the studies' claims hold?", position=90)

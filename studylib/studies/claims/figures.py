@@ -1,0 +1,139 @@
+"""Every claim of the studies, put to three bodies of evidence."""
+
+from collections import Counter
+from functools import cache
+from html import escape
+
+import pandas as pd
+
+from studylib import studies
+from studylib.analysis.energy import epoch_energy
+from studylib.analysis.verdicts import Claim, Evidence, checks, verdict
+from studylib.drawing import show, words
+from studylib.drawing.show import Block, note, say
+from studylib.results import published, table
+from studylib.results.export import readable
+from studylib.studies.lab import Study
+
+CLAIMS = studies.having("claims", "CLAIMS")
+QUESTIONS = {"own": "The study's data", "independent": "Independent evidence", "yours": "Your hardware"}
+
+_UNSETTLED = {
+    "own": "The study released no figure for this beyond the claim itself; its raw runs would settle it.",
+    "independent": "No other source has it within one series; a published run on the same hardware would settle it.",
+}
+
+
+@cache
+def _published_rows() -> pd.DataFrame:
+    runs = published.read("time_to_target")
+    to_target = runs.assign(status="ok", task="convergence", workload=runs.model, seconds_to_target=60 * runs.minutes)
+    rows = table.join([published.throughput(), published.epochs(), to_target])
+    return rows.assign(joules_per_example=epoch_energy(rows).joules_per_example)
+
+
+def _readers_rows(study: Study) -> pd.DataFrame:
+    return study.stored if len(study.stored) else study.reference
+
+
+@cache
+def _published_checks(chapter: str) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+    """Each claim's checks by the study's own data and by independent figures, which no reader's results change."""
+    cited, prices, source = _published_rows(), published.read("prices"), studies.protocol(chapter).source
+    stated = studies.having("claims", "stated").get(chapter, dict)()
+    own = Evidence(cited[cited.source == source], prices[prices.source == source].assign(is_evidence=True), stated)
+    others = prices[prices.source != source].assign(is_evidence=False)
+    found = {}
+    for claim in CLAIMS[chapter]:
+        same_hardware = cited.device.isin(claim.hardware) | (cited.device_kind == "cpu")
+        independent = Evidence(cited[(cited.source != source) & same_hardware], others)
+        found[claim.id] = checks(claim, own), checks(claim, independent)
+    return found
+
+
+def judge(study: Study) -> pd.DataFrame:
+    """A row for each claim and question, with its `verdict` and the `checks` behind it."""
+    # Too short to be evidence of anything.
+    ours = _readers_rows(study).query("profile != 'smoke'")
+    yours = Evidence(ours, study.prices.assign(is_evidence=study.prices.origin != "published"))
+    return pd.DataFrame(
+        {
+            "chapter": chapter,
+            "id": claim.id,
+            "claim": claim,
+            "question": question,
+            "verdict": verdict(found),
+            "checks": found,
+        }
+        for chapter, claims in CLAIMS.items()
+        for claim in claims
+        for question, found in zip(
+            QUESTIONS, (*_published_checks(chapter)[claim.id], checks(claim, yours)), strict=True
+        )
+    )
+
+
+def answer(study: Study, judged: pd.DataFrame | None = None) -> Block:
+    judged = judge(study) if judged is None else judged
+    whose = "your results" if len(study.stored) else "the reference run"
+    sentences = []
+    for question, evidence in zip(QUESTIONS, ("the studies' own data", "independent figures", whose), strict=True):
+        counts = Counter(judged.verdict[judged.question == question])
+        tested = counts.total() - counts["not tested"]
+        outcome = (
+            f": {counts['holds']} holding, {counts['mixed']} mixed and {counts['does not hold']} not holding"
+            * bool(tested)
+        )
+        sentences.append(f"By {evidence}, {tested} can be tested{outcome}.")
+    return say(f"The {words.spelt(len(CLAIMS))} studies make {judged.id.nunique()} claims.", *sentences)
+
+
+def provenance(study: Study) -> Block:
+    rows = _readers_rows(study)
+    if len(study.stored) or rows.empty:
+        return Block()
+    return note(
+        "You have no results yet, so “Your hardware” is the project's reference run on "
+        f"{words.listing(rows.device_name)}."
+    )
+
+
+def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
+    rows = judged[judged.chapter == chapter]
+    heads = "".join(f"<th>{heading}</th>" for heading in ("Claim", *QUESTIONS.values()))
+    body = ""
+    for claim in CLAIMS[chapter]:
+        cells = "".join(
+            _cell(claim, row.question, row.verdict, row.checks) for row in rows[rows.id == claim.id].itertuples()
+        )
+        body += f'<tr id="{claim.id}"><td><b>{claim.id}</b><br>{escape(claim.text)}</td>{cells}</tr>'
+    flat = pd.concat(
+        [
+            row.checks.assign(id=row.id, question=row.question, verdict=row.verdict)
+            for row in rows.itertuples()
+            if len(row.checks)
+        ]
+        or [pd.DataFrame()]
+    )
+    markup = f'<table class="study-claims"><thead><tr>{heads}</tr></thead><tbody>{body}</tbody></table>'
+    caption = "The first two answers rest on published figures, the third on measured and imported ones."
+    return show.captioned(markup, flat, caption)
+
+
+def _cell(claim: Claim, question: str, outcome: str, found: pd.DataFrame) -> str:
+    lines = []
+    for (quantity, rule), part in found.groupby(["quantity", "rule"], sort=False):
+        figures = "; ".join(
+            f"{'✓' if check.passes else '✗'} {readable(check.value)}" + (f" ({check.on})" if check.on else "")
+            for check in part.itertuples()
+        )
+        lines.append(f"{quantity}, claimed {rule}: {figures}")
+    untested = [part.quantity for part in claim.parts if part.quantity not in set(found.quantity)]
+    if untested and lines:
+        lines.append(f"Not tested: {'; '.join(untested)}.")
+    if untested and (question == "yours" or not lines):
+        lines.append(_UNSETTLED.get(question, f"To settle it: {claim.needs}."))
+    tested = len(claim.parts) - len(untested)
+    share = f" ({tested} of {len(claim.parts)} parts)" if tested and untested else ""
+    label = f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>{share}'
+    return f'<td data-question="{escape(QUESTIONS[question])}">{label}{"".join(say(line).html for line in lines)}</td>'

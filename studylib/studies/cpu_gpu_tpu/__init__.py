@@ -1,0 +1,73 @@
+"""One program on a CPU, a GPU and a TPU: three networks on sharded images, and prediction."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+from studylib.datasets.dataset import Dataset
+from studylib.errors import whole_number
+from studylib.running.parameters import Options, choice, each, text, whole_numbers
+from studylib.running.sweep import Target, distinct, repeated
+from studylib.studies.protocol import Protocol
+from studylib.trial import Trial
+
+NETWORKS = ("xception", "vgg16", "resnet50")
+STUDY_BATCHES = (16, 128)
+FEW_PREDICTIONS = 8  # one for each core of a TPU board
+CPU_IMAGE = 75
+
+
+def plan(target: Target, options: Options) -> list[Trial]:
+    chosen, dataset = choices(target, options), target.images(options["data"], flowers=True)
+    names = [*chosen.models, chosen.fed_model, *chosen.predicting_models]
+    networks = {name: on_shards(target, name, dataset, chosen.image) for name in names}
+    training = [t for name in chosen.models for t in target.sweep(networks[name], batch_size=chosen.batch_sizes)]
+    fed = target.sweep(networks[chosen.fed_model], batch_size=chosen.fed_batch_sizes)
+    inputs = [variant for trial in fed for variant in (trial, replace(trial, data="files"), synthetic(trial))]
+    predicting = [replace(synthetic(networks[name]), task="latency") for name in chosen.predicting_models]
+    predictions = [t for trial in predicting for t in target.sweep(trial, batch_size=chosen.prediction_batches)]
+    return distinct([*repeated(inputs, chosen.repeats), *repeated([*training, *predictions], chosen.large_repeats)])
+
+
+def choices(target: Target, options: Options) -> SimpleNamespace:
+    """The parameters, with the profile's choice for each that is None."""
+    whole = target.real_sizes or target.profile == "standard"
+    models = options["models"] or (NETWORKS if whole else target.by_profile([], ["xception"], [], []))
+    many_predictions = options["prediction_batch"] or (1024 if target.real_sizes or not whole else 128)
+    return SimpleNamespace(
+        models=list(models),
+        image=options["image"] or (None if target.real_sizes else CPU_IMAGE),
+        batch_sizes=options["batch_sizes"] or STUDY_BATCHES[: None if whole else 1],
+        # A CPU is too slow on the three networks for any input to hold it back, so a small one stands in.
+        fed_model=models[0] if target.real_sizes else "small_cnn",
+        fed_batch_sizes=STUDY_BATCHES[0 if whole else 1 :],
+        predicting_models=models if whole else ["small_cnn"],
+        prediction_batches=[FEW_PREDICTIONS, many_predictions],
+        repeats=options["repeats"] or target.repeats,
+        large_repeats=options["repeats"] or (target.repeats if target.profile == "full" else 1),
+    )
+
+
+def on_shards(target: Target, model: str, dataset: Dataset, side: int | None) -> Trial:
+    knobs = {"output_units": dataset.classes} | ({"image": side} if side and model != "small_cnn" else {})
+    return target.trial(model, knobs, data="shards", **dataset.settings())
+
+
+def synthetic(trial: Trial) -> Trial:
+    return replace(trial, data="synthetic", dataset="", content_hash="", paths={})
+
+
+PROTOCOL = Protocol(
+    plan,
+    {
+        "data": text,
+        "models": each(choice(NETWORKS)),
+        "image": whole_number,
+        "batch_sizes": whole_numbers,
+        "prediction_batch": whole_number,
+        "repeats": whole_number,
+    },
+    models=NETWORKS,
+    question="How does one program fare on a CPU, a GPU and a TPU?",
+    source="kaggle2020",
+    position=20,
+)

@@ -1,0 +1,119 @@
+"""A data-centre card against a gaming card: fine-tuning, four networks, one card against two, half precision."""
+
+import contextlib
+import io
+from dataclasses import replace
+from types import SimpleNamespace
+
+from studylib.errors import positive_number, whole_number
+from studylib.models import weights
+from studylib.models.catalogue import MODELS
+from studylib.running.bench import Bench
+from studylib.running.largest_batch import largest_batch
+from studylib.running.parameters import Options, choice, each, text, whole_numbers
+from studylib.running.sweep import Target, repeated
+from studylib.studies.protocol import Protocol
+from studylib.trial import Schedule, Trial, digest, file_digest
+
+NETWORKS = ("inception_v3", "resnet50", "vgg16", "resnet152")
+STUDY_BATCH, STUDY_STEPS = 32, 2000
+FINE_TUNING_RATE = 0.001
+CPU_MEMORY_CAP_GB = 2.2
+
+
+def plan(target: Target, options: Options) -> list[Trial]:
+    chosen = choices(target, options)
+    single = [t for name in chosen.models for t in target.sweep(network(target, name), batch_size=chosen.batch_sizes)]
+    half = [replace(trial, precision=precision) for precision in chosen.half_precisions for trial in single]
+    two_cards = [t for trial in single for t in target.scaling_series(trial, trial.batch_size, chosen.cards)]
+    return [*repeated([*single, *half, *two_cards], chosen.repeats), fine_tuning(target, options)]
+
+
+def choices(target: Target, options: Options) -> SimpleNamespace:
+    """The parameters, with the profile's choice for each that is None."""
+    if target.real_sizes:
+        models, batches = list(NETWORKS), [64] if target.profile == "quick" else [32, 64, 128]
+    else:
+        models, batches = target.by_profile((["vgg16"], [2]), (["resnet50"], [4]), (list(NETWORKS), [4]), ([], []))
+    return SimpleNamespace(
+        models=options["models"] or models,
+        batch_sizes=options["batch_sizes"] or [max(batch, target.whole_device) for batch in batches],
+        half_precisions=[] if target.is_cpu else [target.half_precision],
+        cards=[1, 2] if target.device.kind == "gpu" and target.device.max_replicas > 1 else [],
+        repeats=options["repeats"] or (target.repeats if target.profile == "full" else 1),
+    )
+
+
+def network(target: Target, model: str) -> Trial:
+    return target.trial(model, {"image": MODELS[model].smallest["image"]} if target.profile == "smoke" else {})
+
+
+def fine_tuning(target: Target, options: Options) -> Trial:
+    from_file = options["weights"] not in (None, "random")
+    # Compiling InceptionV3 alone would take a CPU a tenth of the quick profile's time.
+    affordable = "inception_v3" if target.real_sizes or target.profile == "standard" else "small_cnn"
+    model = options["fine_tune"] or ("inception_v4" if from_file else affordable)
+    origin, file = weights.locate(model, options["weights"]) if target.measures else ("random", None)
+    dataset = target.images(options["data"])
+    knobs = {"output_units": dataset.classes}
+    if not target.real_sizes and model != "small_cnn":
+        knobs["image"] = MODELS[model].smallest["image"]
+    steps = options["steps"] or _steps(target, model)
+    checkpoints = max(n for n in range(1, 11) if steps % n == 0 and (n <= 2 or steps >= 4 * n))
+    trial = target.trial(
+        model,
+        knobs,
+        task="convergence",
+        data="shards",
+        batch_size=STUDY_BATCH if target.real_sizes or target.profile == "standard" else 16,
+        learning_rate=None if model == "small_cnn" else FINE_TUNING_RATE,
+        weights=origin,
+        schedule=Schedule(checkpoints, steps // checkpoints),
+        **dataset.settings(),
+    )
+    if file is None:
+        return trial
+    return replace(
+        trial, content_hash=digest([trial.content_hash, file_digest(file)]), paths={**trial.paths, "weights": str(file)}
+    )
+
+
+def _steps(target: Target, model: str) -> int:
+    if target.real_sizes or model == "small_cnn":
+        return target.by_profile(2, 200, STUDY_STEPS, STUDY_STEPS)
+    return 12
+
+
+def probes(target: Target, tuning: Trial, options: Options) -> list[Trial]:
+    """Where the batch search starts. On a CPU each probe takes many seconds, so `quick` has none."""
+    cap = options["memory_cap_gb"] or (None if target.real_sizes else CPU_MEMORY_CAP_GB)
+    wanted = target.real_sizes or target.profile == "standard" or options["memory_cap_gb"]
+    return [replace(tuning, schedule=None, memory_cap_gb=cap)] if wanted else []
+
+
+def follow_up(bench: Bench, target: Target, options: Options) -> None:
+    with contextlib.redirect_stderr(io.StringIO()):  # planning has already said what is missing
+        tuning = fine_tuning(target, options)
+    for probe in probes(target, tuning, options):
+        if largest := largest_batch(bench, probe):
+            bench.run([replace(tuning, batch_size=largest)] * (largest != tuning.batch_size))
+
+
+PROTOCOL = Protocol(
+    plan,
+    {
+        "models": each(choice(NETWORKS)),
+        "batch_sizes": whole_numbers,
+        "repeats": whole_number,
+        "data": text,
+        "weights": text,
+        "fine_tune": choice(("inception_v3", "inception_v4", "small_cnn")),
+        "steps": whole_number,
+        "memory_cap_gb": positive_number,
+    },
+    follow_up,
+    models=(*NETWORKS, "inception_v4"),
+    question="Is a data-centre card worth its price?",
+    source="aneja2017",
+    position=30,
+)

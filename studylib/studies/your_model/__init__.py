@@ -1,0 +1,69 @@
+"""The reader's own model: the best settings for it on the hardware at hand."""
+
+import tempfile
+from pathlib import Path
+
+from studylib.advice import last_request
+from studylib.advice.search import tune
+from studylib.errors import StudyError, positive_number, tell, whole_number
+from studylib.models.catalogue import OPTIMIZERS, workload
+from studylib.running.bench import Bench, LocalBench, checked_cost
+from studylib.running.parameters import Options, any_model, choice, duration, text
+from studylib.running.sweep import Target
+from studylib.studies.protocol import Protocol
+from studylib.trial import Trial
+
+EXAMPLE_MODEL = "small_cnn"
+EXAMPLE_JOB = {"examples": 60_000, "epochs": 10}
+
+
+def own_trial(target: Target, options: Options) -> Trial:
+    return target.any_model(
+        options["model"] or EXAMPLE_MODEL,
+        **{name: options.get(name) for name in ("custom_objects", "input_shape", "loss", "optimizer")},
+    )
+
+
+def plan(target: Target, options: Options) -> list[Trial]:
+    """Nothing is known in advance but that the files are there: each trial depends on the last."""
+    own_trial(target, options)
+    return []
+
+
+def follow_up(bench: Bench, target: Target, options: Options, trial: Trial | None = None) -> None:
+    budget_s = options["budget"] or target.by_profile(12, 120 if options["model"] else 25, 300, 1200)
+    trial = trial or own_trial(target, options)
+    tune(bench, target, trial, budget_s, options["batch_size"], options["max_batch_size"])
+    if options["model"]:
+        last_request.remember(options, workload(trial.model, trial.knobs), trial.optimizer)
+
+
+def check_builds(options: Options) -> None:
+    """Warns of a model that fails here. It is not refused: another machine may have what it lacks."""
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        trial = own_trial(Target(*bench.hardware.choose("cpu", None), "quick"), options)
+        try:
+            checked_cost(bench, trial)
+        except StudyError as error:
+            tell(f"Warning: the model cannot be built here, and may fail there too. {error}")
+
+
+PROTOCOL = Protocol(
+    plan,
+    {
+        "model": any_model,
+        "custom_objects": text,
+        "input_shape": text,
+        "loss": text,
+        "optimizer": choice(OPTIMIZERS),
+        "examples": whole_number,
+        "epochs": positive_number,
+        "deadline": duration,
+        "budget": positive_number,
+        "batch_size": whole_number,
+        "max_batch_size": whole_number,
+    },
+    follow_up,
+    question="Where should I train my own model?",
+    position=80,
+)

@@ -1,0 +1,68 @@
+"""Which model and job the reader is asking about, and the advice for them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from studylib import advice
+from studylib.advice import Advice, last_request
+from studylib.advice.ranking import Job
+from studylib.errors import StudyError
+from studylib.models import catalogue, user_files
+from studylib.results import table
+from studylib.running.parameters import Options
+from studylib.studies.lab import Study, carried_out
+from studylib.studies.your_model import EXAMPLE_JOB, PROTOCOL
+
+
+def advise(
+    model: str | Path, *, examples: object, epochs: object, input_shape: Sequence[str] | str = (), **options: object
+) -> Advice:
+    """Searches this machine's settings, then ranks devices. `options` are the `your_model` notebook's parameters."""
+    shapes = input_shape if isinstance(input_shape, str) else ";".join(input_shape)
+    given = {"model": model, "examples": examples, "epochs": epochs, "input_shape": shapes or None, **options}
+    texts = {name: str(value) for name, value in given.items() if value is not None}
+    study = carried_out("your_model", texts)
+    found = advice_for(replace(study, reference=study.reference.iloc[:0]), keep_paths=True)
+    if found is None:
+        raise StudyError("The model could not be built within the budget. Give a larger --budget.")
+    return found
+
+
+def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
+    """For the model that the parameters name, else the one asked about last. This machine's rows come first."""
+    options: Options = dict.fromkeys(PROTOCOL.parameters) | study.options
+    costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"])
+    if options["model"]:
+        costs = _of(costs, *_asked_for(options))
+    elif last := last_request.recall(Path(options["out"]), PROTOCOL.parameters):
+        model, kept = last
+        if len(asked := _of(costs, *model)):
+            costs, options = asked, options | {name: kept[name] for name in kept if options[name] in (None, "auto")}
+    if costs.empty:
+        return None
+    options |= {name: options[name] or default for name, default in EXAMPLE_JOB.items()}
+    cost, work = costs.iloc[-1], Job(options["examples"], options["epochs"], options["deadline"])
+    if not keep_paths:  # a page names the reader's files, but not where this machine keeps them
+        options |= {
+            name: Path(options[name]).name for name in ("custom_objects", "prices") if type(options[name]) is str
+        }
+        options["model"] = cost.model
+    rows = table.join([study.stored, study.reference]) if study.uses_reference else study.stored
+    return advice.advise(rows, cost, work, study.prices, options)
+
+
+def _of(costs: pd.DataFrame, workload: str, optimizer: str) -> pd.DataFrame:
+    return costs[(costs.workload == workload) & (costs.optimizer == optimizer)]
+
+
+def _asked_for(options: Options) -> tuple[str, str]:
+    """The workload and the optimizer."""
+    model = options["model"]
+    if user_files.is_own(model):
+        name, knobs, _ = user_files.describe(model, options["custom_objects"], options["input_shape"], options["loss"])
+        return catalogue.workload(name, knobs), options["optimizer"] or "own"
+    entry = catalogue.MODELS[model]
+    return catalogue.workload(model, entry.defaults), options["optimizer"] or entry.optimizer

@@ -1,0 +1,78 @@
+"""The advice, as a chapter."""
+
+import pandas as pd
+
+from studylib.advice import Advice, elsewhere, wording
+from studylib.drawing import show, words
+from studylib.drawing.show import Block, not_run, say
+from studylib.models import catalogue
+from studylib.studies.lab import Study
+from studylib.studies.your_model.advising import advice_for
+
+NOTHING = "no model has been searched yet. To search yours: studylib advise MODEL --examples N --epochs E"
+
+
+def answer(study: Study, found: Advice | None = None) -> Block:
+    found = found or advice_for(study)
+    if found is None:
+        return not_run(NOTHING)
+    name, work = catalogue.title(found.rows.model.iloc[0]), found.job
+    return say(f"For {name}, over {work.examples:,} examples and {work.epochs:g} epochs:", found.recommendation)
+
+
+def best_settings(found: Advice | None) -> Block:
+    return say(*found.settings) + show.code(found.keras_lines) if found else not_run(NOTHING)
+
+
+def ranking_tables(found: Advice | None) -> Block:
+    if found is None:
+        return not_run(NOTHING)
+    rows = wording.shown(found.rows)
+    return (
+        show.table(rows[~rows.is_bound], wording.HEADINGS, wording.LEGEND)
+        + show.table(rows[rows.is_bound], wording.BOUND_HEADINGS, wording.BOUND_LEGEND)
+        + say("To turn an estimate into a measurement:")
+        + show.code(found.kaggle_command)
+    )
+
+
+def trust() -> Block:
+    found = elsewhere.accuracy()
+    fits = pd.DataFrame(found["fc"]).assign(origin="estimated")
+    fits = fits.assign(
+        met=fits.error <= fits.target,
+        **{name: 100 * fits[name] for name in ("target", "error", "log_linear_error", "coverage")},
+    )
+    columns = {
+        "fitted_on": "Fitted on 40 runs of", "held_out": "Runs held out", "error": "Mean error (%)",
+        "target": "Target (%)", "met": "Met", "log_linear_error": "A log-linear fit's (%)",
+        "coverage": "Within the 90% interval (%)",
+    }  # fmt: skip
+    missed = fits[~fits.met]
+    cnn = found["cnn"]
+    return (
+        show.table(
+            fits,
+            columns,
+            "FC models never used for fitting: medians over ten seeded draws, by benchmarks/prediction.py.",
+        )
+        + say(
+            *(
+                f"The target is missed on {row.fitted_on}. Fitted on {row.more_runs:.0f} of its runs, the error "
+                f"is {row.error_with_more_runs:.1%}: "
+                + (
+                    "so 40 runs are too few for its noise and irregularities."
+                    if 100 * row.error_with_more_runs <= row.target
+                    else "so the gap lies in noise, or in effects that the terms lack."
+                )
+                for row in missed.itertuples()
+            )
+        )
+        + say(
+            f"For CNNs, each of {words.counted(cnn['models'], 'published model')} was left out in turn and "
+            f"estimated from the others, for {cnn['runs']} speeds.",
+            f"The mean error is {cnn['error']:.0%} (median {cnn['median_error']:.0%}), against "
+            f"{cnn['peak_error']:.0%} (median {cnn['peak_median_error']:.0%}) for scaling by peak FLOP/s.",
+            "The means include a figure that its source's caveat calls an outlier.",
+        )
+    )
