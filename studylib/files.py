@@ -1,5 +1,6 @@
 """Reading a user's file, within a limit on its size."""
 
+import math
 from pathlib import Path
 
 from studylib.errors import StudyError
@@ -23,4 +24,6 @@ def decode(raw: bytes, whole: bool = True) -> str:
     """Empty if the bytes are not text. `whole` no longer has any effect."""
     from charset_normalizer import from_bytes
 
-    return str(from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best() or "")
+    readings = map(str, from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False))
+    # The library's own ranking is for prose. A table is mostly ASCII, so its plainest reading is the right one.
+    return min(readings, key=lambda text: ("\0" in text, len(text) - len(text.encode("ascii", "ignore"))), default="")

@@ -6,22 +6,15 @@ from helpers import studylib
 from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
 
-LONGEST_FIRST = (
-    "book",
-    "own_models",
-    "kaggle",
-    "training_step",
-    "failures",
-    "claims",
-    "slurm",
-    "paradnn",
-    "costs",
-    "images",
-)
+LONGEST_FIRST = ("book", "notebooks", "own_models", "kaggle", "extending", "training_step", "failures", "chapters")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Short files go last, so that both workers end together."""
+    """A test that trains is slow. Short files go last, so that both workers end together."""
+    for item in items:
+        if {"bench", "slurm"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
     places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 

@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 
 from studylib.results import table
+from studylib.results.importing import Defaults, read
 from studylib.results.rows import to_row
+from studylib.results.store import Store
 from studylib.trial import Machine, Result, Trial
 
 ROOT = Path(__file__).parent.parent
@@ -83,3 +85,15 @@ def record(rate=1000.0, device="Test CPU", status="ok", measurement=None, machin
 
 def rows(*records):
     return table.tidy(map(to_row, records))
+
+
+def write_many(folder):
+    store = Store(folder)
+    for _ in range(100):
+        store.append(record())
+
+
+def rows_of(folder, content):
+    path = folder / "upload.dat"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [entry["row"] for entry in read(path, Defaults())]

@@ -9,16 +9,8 @@ from studylib.running.parameters import Options, Parser, parse
 
 FILE = "advice.json"
 _KEPT = (
-    "examples",
-    "epochs",
-    "deadline",
-    "batch_size",
-    "max_batch_size",
-    "backend",
-    "input_shape",
-    "loss",
-    "optimizer",
-)
+    "examples", "epochs", "deadline", "batch_size", "max_batch_size", "backend", "input_shape", "loss", "optimizer",
+)  # fmt: skip
 
 
 def remember(options: Options, workload: str, optimizer: str) -> None:

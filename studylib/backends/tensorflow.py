@@ -69,12 +69,7 @@ def profiler(folder: str) -> Any:
     return tf.profiler.experimental.Profile(folder)
 
 
-def fitter(trial: Trial) -> keras_shared.Fitter:
-    start_devices(trial)
-    return keras_shared.Fitter(trial)
-
-
-KERNELS, failure_status = keras_shared.KERNELS, keras_shared.failure_status
+Fitter, KERNELS, failure_status = keras_shared.Fitter, keras_shared.KERNELS, keras_shared.failure_status
 profiled_ops = partial(keras_shared.ops_under, profiler)
 
 

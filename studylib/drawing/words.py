@@ -115,10 +115,6 @@ def duration(seconds: float) -> str:
     return f"{readable(seconds)} s"
 
 
-def spelt(n: int) -> str:
-    return {5: "five", 6: "six", 7: "seven", 8: "eight", 9: "nine"}.get(n, str(n))
-
-
 def counted(n: float, noun: str) -> str:
     return f"{n:,.0f} {noun}{'' if n == 1 else 's'}"
 

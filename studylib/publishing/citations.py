@@ -18,7 +18,7 @@ def write(path: Path) -> None:
             {"title": f"{{{row.title}}}", "howpublished": row.where, "note": f"Caveat: {row.caveat}"},
             {"author": [Person(f"{{{name}}}") for name in row.authors.split("; ")]},
         )
-        for row in cited.read("sources").sort_values("source").itertuples()
+        for row in cited.read("sources").itertuples()
     }
     path.write_text(BibliographyData(entries).to_string("bibtex"), "utf-8")
 
@@ -26,6 +26,7 @@ def write(path: Path) -> None:
 class _ByKey(unsrt.Style):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.sort = lambda entries: sorted(entries, key=lambda entry: entry.key)
         self.format_labels = lambda entries: [entry.key for entry in entries]
 
 

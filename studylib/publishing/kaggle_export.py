@@ -87,18 +87,11 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
 def _metadata(name: str, slug: str, accelerator: str, user: str | None) -> dict[str, object]:
     shape = {"machine_shape": MACHINE_SHAPES[accelerator]} if accelerator in MACHINE_SHAPES else {}
     return {
-        "id": f"{user or NO_USER}/{slug}",
-        "title": slug,
-        "code_file": f"{name}.ipynb",
-        "language": "python",
-        "kernel_type": "notebook",
-        "is_private": True,
-        "enable_gpu": accelerator == "gpu",
-        "enable_tpu": accelerator == "tpu",
-        "enable_internet": False,
-        **shape,
+        "id": f"{user or NO_USER}/{slug}", "title": slug, "code_file": f"{name}.ipynb", "language": "python",
+        "kernel_type": "notebook", "is_private": True, "enable_gpu": accelerator == "gpu",
+        "enable_tpu": accelerator == "tpu", "enable_internet": False, **shape,
         **{f"{kind}_sources": [] for kind in ("dataset", "competition", "kernel", "model")},
-    }
+    }  # fmt: skip
 
 
 def _own_files(options: parameters.Options) -> tuple[dict[str, bytes], dict[str, str]]:

@@ -7,16 +7,8 @@ from studylib.analysis import fastest, fit_amdahl, pool, scaling_points
 from studylib.analysis.capacity import largest_batches
 from studylib.analysis.repeats import RATE
 from studylib.drawing import words
-from studylib.drawing.sections import (
-    SERIES_PARTS,
-    amdahl_table,
-    batch_search_table,
-    departures,
-    image_departures,
-    no_power,
-    protocol_steps,
-    weights_table,
-)
+from studylib.drawing.sections import *  # noqa: F403
+from studylib.drawing.sections import SERIES_PARTS, amdahl_table, batch_search_table
 from studylib.drawing.show import Block, not_run
 from studylib.drawing.words import differences
 from studylib.report import plots

@@ -136,18 +136,9 @@ def _t4_runs() -> pd.DataFrame:
 
 def _as_rows(runs: pd.DataFrame, device: str, cores: int) -> pd.DataFrame:
     return runs.assign(
-        origin="published",
-        series="fc archive",
-        device=device,
-        device_name=devices.identify(device)[1],
-        device_kind=devices.kind(device),
-        n_devices=1,
-        n_replicas=cores,
-        model="fc",
-        task="throughput",
-        data="synthetic",
-        workload=[workload("fc", knobs) for knobs in runs[FC_KNOBS].to_dict("records")],
-        global_batch_size=runs.batch_size,
-        parameters=sizes.fc_parameters(runs),
+        origin="published", series="fc archive", device=device, device_name=devices.identify(device)[1],
+        device_kind=devices.kind(device), n_devices=1, n_replicas=cores, model="fc", task="throughput",
+        data="synthetic", workload=[workload("fc", knobs) for knobs in runs[FC_KNOBS].to_dict("records")],
+        global_batch_size=runs.batch_size, parameters=sizes.fc_parameters(runs),
         flops_per_step=sizes.fc_matrix_flops(runs, runs.batch_size),
-    )
+    )  # fmt: skip

@@ -41,26 +41,15 @@ def _unchecked_row(record: Record) -> Row:
     row["steps_per_execution"] = trial.get("steps_per_execution", 1)
     row.update(trial["knobs"])
     row.update(
-        origin=record["origin"],
-        status=record["status"],
-        reason=record["reason"],
-        source=machine["fingerprint"],
-        series=_series(record["harness"], record.get("task_version", 1)),
-        device=device,
-        device_name=device_name,
-        n_devices=n_devices,
-        cpu_cores=trial["n_replicas"] if trial["pinned"] else machine["cpu_cores"],
-        workload=_workload(trial["model"], tuple(trial["knobs"].items())),
-        content_hash=trial["content_hash"],
-        global_batch_size=trial["batch_size"] * n_devices,
-        emulated=record["emulated"],
+        origin=record["origin"], status=record["status"], reason=record["reason"], source=machine["fingerprint"],
+        series=_series(record["harness"], record.get("task_version", 1)), device=device, device_name=device_name,
+        n_devices=n_devices, cpu_cores=trial["n_replicas"] if trial["pinned"] else machine["cpu_cores"],
+        workload=_workload(trial["model"], tuple(trial["knobs"].items())), content_hash=trial["content_hash"],
+        global_batch_size=trial["batch_size"] * n_devices, emulated=record["emulated"],
         software=_software(backend, software.get(backend), software.get("keras")),
-        libraries=", ".join(map(" ".join, libraries.items())) if libraries else None,
-        unstable=False,
-        recorded_at=record["recorded_at"],
-        trial_id=record["trial_id"],
-        id=record["id"],
-    )
+        libraries=", ".join(map(" ".join, libraries.items())) if libraries else None, unstable=False,
+        recorded_at=record["recorded_at"], trial_id=record["trial_id"], id=record["id"],
+    )  # fmt: skip
     row.update({name: measurement[name] for name in _COPIED & measurement.keys()})
     if uncounted := measurement.get("uncounted_layers"):
         row["uncounted_layers"] = ", ".join(uncounted)

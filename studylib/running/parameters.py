@@ -71,14 +71,21 @@ COMMON: dict[str, Parser] = {
     "minutes": positive_number,
 }
 DEFAULTS: Options = {
-    "profile": "quick",
-    "out": "output",
-    "device": "auto",
-    "backend": "auto",
-    "train": True,
-    "force": False,
-}
+    "profile": "quick", "out": "output", "device": "auto", "backend": "auto", "train": True, "force": False,
+}  # fmt: skip
 whole_numbers = each(whole_number)
+_USUAL: dict[str, Parser] = {
+    **dict.fromkeys(("repeats", "batch_size"), whole_number),
+    **dict.fromkeys(("batch_sizes", "replicas"), whole_numbers),
+    **dict.fromkeys(("memory_cap_gb", "budget"), positive_number),
+    "data": text,
+    "model": any_model,
+}
+
+
+def usual(*names: str, **others: Parser) -> dict[str, Parser]:
+    """A study's own parameters: those that mean the same in every study, and the others with their parsers."""
+    return {name: _USUAL[name] for name in names} | others
 
 
 def parse(own: Mapping[str, Parser], given: Mapping[str, object]) -> Options:

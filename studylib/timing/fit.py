@@ -13,7 +13,8 @@ MOST_GROWTH = 100  # from one epoch to the next, since two calls give only a rou
 
 
 def measure(trial: Trial) -> dict[str, Any]:
-    fitter, budget = backend_module(trial.backend).fitter(trial), profiles.budget(trial.profile, trial.device_kind)
+    (backend := backend_module(trial.backend)).start_devices(trial)
+    fitter, budget = backend.Fitter(trial), profiles.budget(trial.profile, trial.device_kind)
     steps_a_call = trial.steps_per_execution
 
     def epoch(calls: int) -> list[Window]:

@@ -1,5 +1,6 @@
 """Programs written against the release keep working, and what it stored opens whole."""
 
+import importlib
 import io
 import json
 import re
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 from studylib import analysis
 from studylib.cli import main
 from studylib.results import table
+from studylib.results.export import to_csv
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "interface.json").read_text())
@@ -43,6 +45,7 @@ def invoke(*arguments):
     return done
 
 
+@pytest.mark.slow
 def test_every_function_and_class_is_at_its_path_and_takes_its_arguments():
     done = subprocess.run(
         [sys.executable, "-c", ARGUMENTS], input=json.dumps(RELEASED["python"]), capture_output=True, text=True
@@ -67,8 +70,6 @@ def test_the_columns_keep_their_order():
 
 
 def test_a_store_of_format_1_opens_whole(capsys):
-    from studylib.results.export import to_csv
-
     then = pd.read_csv(HERE / "store.csv")
     now = pd.read_csv(io.StringIO(to_csv(table.stored(HERE / "store"))))
     assert len(now) == len((HERE / "store" / "results.jsonl").read_text().splitlines())
@@ -82,3 +83,12 @@ def test_the_output_of_a_kaggle_export_is_imported_whole(tmp_path):
     assert list(stored.task) == ["convergence"] * 3 + ["throughput"] * 2
     assert list(stored.examples_per_second.round()) == [9613, 14089, 14451, 24727, 14266]
     assert stored.curve[0][-1]["validation_loss"] == stored.validation_loss[0]
+
+
+def test_an_old_path_is_the_module_itself_and_a_wrong_one_is_still_an_error():
+    from studylib.catalogue import prices
+    from studylib.results import prices as released
+
+    assert released is prices
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("studylib.report.absent")

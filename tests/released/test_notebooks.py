@@ -1,15 +1,19 @@
 """The release's notebooks, unchanged, under real papermill; and the Python in its guide."""
 
 import json
+import re
 from pathlib import Path
 
+import nbformat
 import papermill
 import pytest
 from helpers import text_of
+from made_up import study_of, well_equipped
 
 import studylib
 from studylib.results import table
 
+pytestmark = pytest.mark.slow
 HERE = Path(__file__).parent
 # What each showed for the reference run.
 SHOWN = {
@@ -20,7 +24,7 @@ SHOWN = {
     "mixed_precision": ["1.47x to 2.26x as fast", "7.93x at 8", "0.79 ±0.19", "24,576 28,672"],
     "paradnn": ["ahead on 136", "0.12 ±0.04 0.47 ±0.04", "never passes 35,732"],
     "your_model": ["over 60,000 examples and 10 epochs", "studylib kaggle your_model"],
-    "claims": ["The five studies make 35 claims", "paradnn-9"],
+    "claims": ["studies make 35 claims", "paradnn-9"],
 }
 
 
@@ -36,6 +40,26 @@ def run(name, folder, **parameters):
 def test_a_released_notebook_draws_its_chapter(name, tmp_path):
     page = run(name, tmp_path, train=False)
     assert [text for text in SHOWN[name] if text not in page] == []
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", SHOWN)
+@pytest.mark.parametrize("equipped", [False, True], ids=["empty store", "every device"])
+def test_every_section_draws_on_stores_that_this_machine_cannot_make(name, equipped):
+    """They draw through today's notebooks, so this runs every cell of those too."""
+    made = [one | {"trial": one["trial"] | {"study": one["trial"]["study"] or name}} for one in well_equipped()]
+    _, opening, *cells = (
+        c.source for c in nbformat.read(HERE / "notebooks" / f"{name}.ipynb", 4).cells if "outputs" in c
+    )
+    names = {"study": study_of(*made * equipped, name=name)}
+    exec(opening.rpartition("study = ")[0], names)
+    for source in cells:
+        *statements, shown = source.splitlines()
+        exec("\n".join(statements), names)
+        text = text_of(eval(shown, names).html)
+        assert not re.search(r"\b(nanx?|NaN|None)\b", text), shown
+        assert text or "provenance" in shown or "machines" in shown, shown
+        assert "Tesla V100" in text or not (equipped and "all_trials" in shown)
 
 
 def test_a_released_notebook_measures(tmp_path):

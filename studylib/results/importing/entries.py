@@ -14,21 +14,11 @@ from studylib.results.store import Record
 from studylib.spreadsheet import key
 from studylib.trial import digest, now
 
+_MIXED = ("mixed fp16", "amp fp16", "mixed precision", "16 mixed")
 _PRECISIONS = {
     "float32": ("fp32", "f32", "32", "single", "full"),
     "tf32": ("tensorfloat32",),
-    "mixed_float16": (
-        "fp16",
-        "f16",
-        "16",
-        "half",
-        "amp",
-        "mixed",
-        "mixed fp16",
-        "amp fp16",
-        "mixed precision",
-        "16 mixed",
-    ),
+    "mixed_float16": ("fp16", "f16", "16", "half", "amp", "mixed", *_MIXED),
     "mixed_bfloat16": ("bf16", "bfloat16", "mixed bf16", "amp bf16", "bf16 mixed"),
     "float16": ("pure fp16",),
 }
@@ -62,7 +52,7 @@ def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_
     guessed = next((kind for kind, words in _KINDS.items() if re.search(words, name, re.IGNORECASE)), "")
     kind = devices.kind(device_id) or columns.pop("device_kind", "") or guessed
     cores = int(devices.catalogue().get(device_id, {}).get("cores") or 1) if kind == "tpu" else 1
-    row = {
+    return {
         "status": "ok",
         "task": "throughput",
         "source": "imported",
@@ -78,7 +68,6 @@ def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_
         "batch_size": batch_size,
         "global_batch_size": batch_size * n_devices,
     }
-    return row
 
 
 def as_records(rows: Iterable[Row]) -> list[Record]:

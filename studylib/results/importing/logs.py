@@ -55,15 +55,8 @@ def _run(where: str, report: str, whole_run: str, rate: float, defaults: Default
     flag = re.search(r"--(no)?use_fp16(?:=(\w+))?", whole_run)
     stated = flag and ("float32" if flag[1] or (flag[2] or "").lower() in ("false", "0") else "mixed_float16")
     return entry(
-        device,
-        field(r"Model:(.*)", "Model"),
-        {},
-        max(1, total // each),
-        each,
-        examples_per_second=rate,
+        device, field(r"Model:(.*)", "Model"), {}, max(1, total // each), each, examples_per_second=rate,
         precision=stated or defaults.precision,
-        data="synthetic" if "synthetic" in field(r"Dataset:(.*)", "Dataset") else "real",
-        backend="tensorflow",
-        software=f"TensorFlow {field(r'TensorFlow:(.*)', 'version')}",
-        series="tf_cnn_benchmarks",
-    )
+        data="synthetic" if "synthetic" in field(r"Dataset:(.*)", "Dataset") else "real", backend="tensorflow",
+        software=f"TensorFlow {field(r'TensorFlow:(.*)', 'version')}", series="tf_cnn_benchmarks",
+    )  # fmt: skip

@@ -6,6 +6,7 @@ from typing import Any
 
 from studylib import spreadsheet
 from studylib.errors import StudyError, tell
+from studylib.models.catalogue import MODELS
 from studylib.results.importing.entries import PRECISION_BY_KEY, Defaults, entry
 from studylib.results.privacy import without_paths
 from studylib.results.rows import Row
@@ -13,18 +14,7 @@ from studylib.spreadsheet import Line, key
 from studylib.trial import STATUSES
 
 REQUIRED = ("device", "model", "batch_size", "examples_per_second")
-_KNOBS = (
-    "layers",
-    "nodes",
-    "input_units",
-    "output_units",
-    "image",
-    "blocks",
-    "filters",
-    "embedding",
-    "length",
-    "vocabulary",
-)
+_KNOBS = tuple({name: 0 for model in MODELS.values() for name, value in model.defaults.items() if type(value) is int})
 _WHOLE = ("batch_size", "n_devices", "n_replicas", "cpu_cores", *_KNOBS)
 _MEASURES = ("examples_per_second", "power_w", "temperature_c")
 _RATES = [f"{what} per {time}" for what in ("examples", "images", "samples", "img") for time in ("second", "sec", "s")]

@@ -57,14 +57,8 @@ def judge(study: Study) -> pd.DataFrame:
     ours = _readers_rows(study).query("profile != 'smoke'")
     yours = Evidence(ours, study.prices.assign(is_evidence=study.prices.origin != "published"))
     return pd.DataFrame(
-        {
-            "chapter": chapter,
-            "id": claim.id,
-            "claim": claim,
-            "question": question,
-            "verdict": verdict(found),
-            "checks": found,
-        }
+        {"chapter": chapter, "id": claim.id, "claim": claim, "question": question}
+        | {"verdict": verdict(found), "checks": found}
         for chapter, claims in CLAIMS.items()
         for claim in claims
         for question, found in zip(
@@ -85,7 +79,7 @@ def answer(study: Study, judged: pd.DataFrame | None = None) -> Block:
             * bool(tested)
         )
         sentences.append(f"By {evidence}, {tested} can be tested{outcome}.")
-    return say(f"The {words.spelt(len(CLAIMS))} studies make {judged.id.nunique()} claims.", *sentences)
+    return say(f"The studies make {judged.id.nunique()} claims.", *sentences)
 
 
 def provenance(study: Study) -> Block:

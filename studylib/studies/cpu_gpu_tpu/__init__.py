@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from studylib.datasets.dataset import Dataset
 from studylib.errors import whole_number
-from studylib.running.parameters import Options, choice, each, text, whole_numbers
+from studylib.running.parameters import Options, choice, each, usual
 from studylib.running.sweep import Target, distinct, repeated
 from studylib.studies.protocol import Protocol
 from studylib.trial import Trial
@@ -56,18 +56,10 @@ def synthetic(trial: Trial) -> Trial:
     return replace(trial, data="synthetic", dataset="", content_hash="", paths={})
 
 
+PARAMETERS = usual(
+    "data", "batch_sizes", "repeats", models=each(choice(NETWORKS)), image=whole_number, prediction_batch=whole_number,
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "data": text,
-        "models": each(choice(NETWORKS)),
-        "image": whole_number,
-        "batch_sizes": whole_numbers,
-        "prediction_batch": whole_number,
-        "repeats": whole_number,
-    },
-    models=NETWORKS,
-    question="How does one program fare on a CPU, a GPU and a TPU?",
-    source="kaggle2020",
-    position=20,
-)
+    plan, PARAMETERS, models=NETWORKS, question="How does one program fare on a CPU, a GPU and a TPU?",
+    source="kaggle2020", position=20,
+)  # fmt: skip

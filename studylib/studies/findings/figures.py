@@ -84,15 +84,8 @@ def machines(study: Study) -> Block:
     """Every machine in the store, and the rows that no notebook asked for: they may fit no chapter."""
     rows = study.stored if len(study.stored) else study.reference
     counts = rows.groupby(["device_name", "origin", "source"], as_index=False).agg(trials=("id", "size"))
-    columns = {
-        "setup": "Device",
-        "workload": "Model",
-        "format": "Precision",
-        "batch_size": "Batch",
-        "status": "Status",
-        RATE: "Examples/s",
-    }
-    others = words.labelled(rows[(rows.study == "") & (rows.task == "throughput")].tail(MOST_LISTED))
+    columns = show.headings("setup", "workload", "format", "batch_size", "status", RATE)
+    others = rows[(rows.study == "") & (rows.task == "throughput")].tail(MOST_LISTED)
     return show.table(
         counts, {"device_name": "Device", "source": "Machine", "trials": "Results"}, "The machines behind this book."
     ) + show.table(

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 from studylib.analysis.money import OWNED_HOURS, USD_PER_KWH
 from studylib.datasets import fashion_mnist
-from studylib.errors import StudyError, positive_number, whole_number
+from studylib.errors import StudyError, positive_number
 from studylib.running.bench import Bench
 from studylib.running.largest_batch import largest_batch
-from studylib.running.parameters import Options, any_model, choice, each, text, whole_numbers
+from studylib.running.parameters import Options, choice, each, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
 from studylib.trial import PRECISIONS, Schedule, Trial
@@ -91,22 +91,11 @@ def follow_up(bench: Bench, target: Target, options: Options) -> None:
             bench.run([replace(probe, batch_size=largest, memory_cap_gb=None)])
 
 
+PARAMETERS = usual(
+    "model", "batch_sizes", "replicas", "repeats", "data", "memory_cap_gb", precisions=each(choice(PRECISIONS)),
+    usd_per_kwh=positive_number, owned_hours=positive_number,
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "model": any_model,
-        "precisions": each(choice(PRECISIONS)),
-        "batch_sizes": whole_numbers,
-        "replicas": whole_numbers,
-        "repeats": whole_number,
-        "data": text,
-        "memory_cap_gb": positive_number,
-        "usd_per_kwh": positive_number,
-        "owned_hours": positive_number,
-    },
-    follow_up,
-    models=("resnet50",),
-    question="What do precision, batch size and more cards buy?",
-    source="inria2020",
-    position=40,
-)
+    plan, PARAMETERS, follow_up, models=("resnet50",), question="What do precision, batch size and more cards buy?",
+    source="inria2020", position=40,
+)  # fmt: skip

@@ -5,12 +5,12 @@ import io
 from dataclasses import replace
 from types import SimpleNamespace
 
-from studylib.errors import positive_number, whole_number
+from studylib.errors import whole_number
 from studylib.models import weights
 from studylib.models.catalogue import MODELS
 from studylib.running.bench import Bench
 from studylib.running.largest_batch import largest_batch
-from studylib.running.parameters import Options, choice, each, text, whole_numbers
+from studylib.running.parameters import Options, choice, each, text, usual
 from studylib.running.sweep import Target, repeated
 from studylib.studies.protocol import Protocol
 from studylib.trial import Schedule, Trial, digest, file_digest
@@ -99,21 +99,11 @@ def follow_up(bench: Bench, target: Target, options: Options) -> None:
             bench.run([replace(tuning, batch_size=largest)] * (largest != tuning.batch_size))
 
 
+PARAMETERS = usual(
+    "batch_sizes", "repeats", "data", "memory_cap_gb", models=each(choice(NETWORKS)), weights=text,
+    fine_tune=choice(("inception_v3", "inception_v4", "small_cnn")), steps=whole_number,
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "models": each(choice(NETWORKS)),
-        "batch_sizes": whole_numbers,
-        "repeats": whole_number,
-        "data": text,
-        "weights": text,
-        "fine_tune": choice(("inception_v3", "inception_v4", "small_cnn")),
-        "steps": whole_number,
-        "memory_cap_gb": positive_number,
-    },
-    follow_up,
-    models=(*NETWORKS, "inception_v4"),
-    question="Is a data-centre card worth its price?",
-    source="aneja2017",
-    position=30,
-)
+    plan, PARAMETERS, follow_up, models=(*NETWORKS, "inception_v4"), question="Is a data-centre card worth its price?",
+    source="aneja2017", position=30,
+)  # fmt: skip

@@ -7,9 +7,9 @@ from typing import Any
 from studylib import profiles
 from studylib.backends import always_compiles
 from studylib.datasets import fashion_mnist
-from studylib.errors import positive_number, whole_number
+from studylib.errors import whole_number
 from studylib.models import sizes
-from studylib.running.parameters import Options, choice, each
+from studylib.running.parameters import Options, choice, each, usual
 from studylib.running.sampling import Point, covering_sample
 from studylib.running.sweep import NOMINAL_FLOPS, Target, combinations, distinct, peak_trial, repeated
 from studylib.studies.protocol import Protocol
@@ -47,13 +47,8 @@ SWEEPS: dict[str, dict[str, list[Any]]] = {
 }
 # The study's TPU batches. It counts the Transformer's 4,096 in tokens, which is 64 of our sentences.
 REAL_MODELS = {
-    "transformer": 64,
-    "resnet50": 1024,
-    "retinanet": 64,
-    "densenet": 1024,
-    "mobilenet": 1024,
-    "squeezenet": 1024,
-}
+    "transformer": 64, "resnet50": 1024, "retinanet": 64, "densenet": 1024, "mobilenet": 1024, "squeezenet": 1024,
+}  # fmt: skip
 # One small member of each family, for the comparisons that repeat it.
 SMALL: dict[str, dict[str, Any]] = {
     "fc": {"nodes": 512, "batch_size": 256},
@@ -178,17 +173,11 @@ def comparisons(target: Target, families: list[str]) -> list[Trial]:
     return [*profiled[: 1 if smoke else None], *repeated(distinct(trials), 2 if target.real_sizes and not brief else 1)]
 
 
+PARAMETERS = usual(
+    "budget", families=each(choice(SWEEPS)), models=each(choice(REAL_MODELS)),
+    seed=lambda name, value: whole_number(name, value, minimum=0),
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "families": each(choice(SWEEPS)),
-        "models": each(choice(REAL_MODELS)),
-        "budget": positive_number,
-        "seed": lambda name, value: whole_number(name, value, minimum=0),
-    },
-    models=(*SWEEPS, *REAL_MODELS),
-    question="Which models suit which hardware?",
-    source="paradnn2019",
-    position=50,
-    uses_archives=True,
-)
+    plan, PARAMETERS, models=(*SWEEPS, *REAL_MODELS), question="Which models suit which hardware?",
+    source="paradnn2019", position=50, uses_archives=True,
+)  # fmt: skip

@@ -17,17 +17,10 @@ def answer() -> Block:
 
 
 def utilisation() -> Block:
-    caption = (
-        "Median over depths and input and output sizes, by the authors' FLOP counts and the specified "
-        "half-precision peak."
-    )
-    return picture(
-        "tpu_utilisation", caption, "Heat map of the TPU's utilisation by batch size and layer width."
-    ) + picture(
-        "v100_utilisation",
-        "The same for the V100.",
-        "Heat map of the V100's utilisation by batch size and layer width.",
-    )
+    caption = "Median over the other knobs, by the authors' FLOP counts and the specified half-precision peak."
+    alt = "Heat map of the {}'s utilisation by batch size and layer width."
+    tpu = picture("tpu_utilisation", caption, alt.format("TPU"))
+    return tpu + picture("v100_utilisation", "The same for the V100.", alt.format("V100"))
 
 
 def weights() -> Block:
@@ -46,11 +39,9 @@ def roofline() -> Block:
 def kinds_of_op() -> Block:
     ops = table("ops").assign(source="paradnn2019").sort_values("time_percent", ascending=False)
     columns = {
-        "op": "Kind of op",
-        "time_percent": "Mean % of time",
-        "intensity": "Median FLOP/byte",
+        "op": "Kind of op", "time_percent": "Mean % of time", "intensity": "Median FLOP/byte",
         "utilisation": "Median % of peak",
-    }
+    }  # fmt: skip
     caption = "The TPU's ops. Matrix products are its output fusions. The profiler puts some ops above the roof."
     return picture("tpu_op_roofline", caption, "Roofline of kinds of op on a TPU v2 board.") + show.table(
         ops, columns, "The TPU's ops over all profiles.", origin_link()

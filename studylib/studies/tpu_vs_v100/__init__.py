@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from studylib.datasets import fashion_mnist
 from studylib.datasets.dataset import Dataset
 from studylib.errors import positive_number, whole_number
-from studylib.running.parameters import Options, choice, each, text, whole_numbers
+from studylib.running.parameters import Options, choice, each, usual
 from studylib.running.sweep import Target, repeated
 from studylib.studies.protocol import Protocol
 from studylib.trial import Schedule, Trial
@@ -71,21 +71,11 @@ def _schedule(target: Target, options: Options, small_data: bool) -> Schedule:
     )
 
 
+PARAMETERS = usual(
+    "data", "batch_size", "replicas", "repeats", target_loss=positive_number, max_epochs=whole_number,
+    train_examples=whole_number, optimizers=each(choice(LEARNING_RATES)),
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "data": text,
-        "target_loss": positive_number,
-        "max_epochs": whole_number,
-        "train_examples": whole_number,
-        "batch_size": whole_number,
-        "optimizers": each(choice(LEARNING_RATES)),
-        "replicas": whole_numbers,
-        "repeats": whole_number,
-    },
-    models=("small_cnn",),
-    question="What does it cost to reach a target loss?",
-    source="reitsma2019",
-    position=10,
-    takes_fashion_mnist=True,
-)
+    plan, PARAMETERS, models=("small_cnn",), question="What does it cost to reach a target loss?", source="reitsma2019",
+    position=10, takes_fashion_mnist=True,
+)  # fmt: skip

@@ -64,37 +64,30 @@ def _gpu_cost_over_tpu(evidence: Evidence) -> Figures:
 claim = claims_on(*HARDWARE)
 CLAIMS = (
     claim(
-        "tpu-1",
-        "Adam gets to the target before untuned SGD does, and then overfits.",
-        f"{STANDARD}, on any device",
+        "tpu-1", "Adam gets to the target before untuned SGD does, and then overfits.", f"{STANDARD}, on any device",
         Part("SGD's time to the target over Adam's", above(1), _sgd_time_over_adam),
         Part("Adam's last validation loss over its best", above(1.02), _last_loss_over_best),
     ),
     claim(
-        "tpu-2",
-        "The loss curve is the same on every device.",
+        "tpu-2", "The loss curve is the same on every device.",
         "tpu_vs_v100 at one profile, on an accelerator and another device",
         Part("Validation loss over another device's, epoch by epoch", about(1), _loss_over_another_device),
     ),
     claim(
-        "tpu-3",
-        "With a scaled learning rate, more replicas need no more epochs.",
+        "tpu-3", "With a scaled learning rate, more replicas need no more epochs.",
         f"{STANDARD}, on a TPU or several GPUs",
         Part("Epochs to the target, over one replica's", about(1), _epochs_over_one_replica),
     ),
     claim(
-        "tpu-4",
-        "Eight V100s are 3.7x one on the small CNN, and 4x to 7x on larger networks.",
+        "tpu-4", "Eight V100s are 3.7x one on the small CNN, and 4x to 7x on larger networks.",
         "a scaling series on eight GPUs",
-        Part("Eight cards over one, small CNN", about(3.7), m.scaling("speedup", GPU, "model == 'small_cnn'", count=8)),
-        Part(
-            "Eight cards over one, larger networks", between(4, 7), m.scaling("speedup", GPU, "image >= 224", count=8)
-        ),
+        Part("Eight cards over one, small CNN", about(3.7),
+             m.scaling("speedup", GPU, "model == 'small_cnn'", count=8)),
+        Part("Eight cards over one, larger networks", between(4, 7),
+             m.scaling("speedup", GPU, "image >= 224", count=8)),
     ),
     claim(
-        "tpu-5",
-        "The TPU is the cheapest way to the target.",
-        f"{STANDARD}, on a TPU and a GPU with prices",
+        "tpu-5", "The TPU is the cheapest way to the target.", f"{STANDARD}, on a TPU and a GPU with prices",
         Part("Runs to the target for a dollar, TPU over GPU", above(1), _gpu_cost_over_tpu),
     ),
-)
+)  # fmt: skip

@@ -8,7 +8,7 @@ from studylib.advice.search import tune
 from studylib.errors import StudyError, positive_number, tell, whole_number
 from studylib.models.catalogue import OPTIMIZERS, workload
 from studylib.running.bench import Bench, LocalBench, checked_cost
-from studylib.running.parameters import Options, any_model, choice, duration, text
+from studylib.running.parameters import Options, choice, duration, text, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
 from studylib.trial import Trial
@@ -48,22 +48,10 @@ def check_builds(options: Options) -> None:
             tell(f"Warning: the model cannot be built here, and may fail there too. {error}")
 
 
+PARAMETERS = usual(
+    "model", "budget", "batch_size", custom_objects=text, input_shape=text, loss=text, optimizer=choice(OPTIMIZERS),
+    examples=whole_number, epochs=positive_number, deadline=duration, max_batch_size=whole_number,
+)  # fmt: skip
 PROTOCOL = Protocol(
-    plan,
-    {
-        "model": any_model,
-        "custom_objects": text,
-        "input_shape": text,
-        "loss": text,
-        "optimizer": choice(OPTIMIZERS),
-        "examples": whole_number,
-        "epochs": positive_number,
-        "deadline": duration,
-        "budget": positive_number,
-        "batch_size": whole_number,
-        "max_batch_size": whole_number,
-    },
-    follow_up,
-    question="Where should I train my own model?",
-    position=80,
-)
+    plan, PARAMETERS, follow_up, question="Where should I train my own model?", position=80,
+)  # fmt: skip

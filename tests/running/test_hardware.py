@@ -1,5 +1,8 @@
 """Detection, from what the backends report. No accelerator is needed, and none has been used."""
 
+from types import SimpleNamespace
+
+import pynvml
 import pytest
 
 from studylib.catalogue.devices import identify
@@ -21,6 +24,19 @@ def test_like_cards_run_together_and_each_counts_as_a_device():
     target = Target(device, backend, "quick")
     two = target.scaling_series(target.trial("resnet50"), 64, [2])[0]
     assert (two.n_devices, two.batch_size, two.global_batch_size, two.pinned) == (2, 64, 128, False)
+
+
+def test_a_cards_memory_comes_from_nvml(monkeypatch):
+    for name, reply in {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 1,
+        "nvmlDeviceGetHandleByIndex": lambda _: T4,
+        "nvmlDeviceGetName": lambda card: card["name"],
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=16e9),
+    }.items():
+        monkeypatch.setattr(pynvml, name, reply)
+    found = hardware.assemble(BOTH, {"gpu"}, {"jax": {"value": [T4, A100]}})
+    assert [device.memory_gb for device in found.devices[1:]] == [16, None]
 
 
 def test_a_tpu_board_is_one_device_reached_through_jax():

@@ -56,6 +56,7 @@ def test_a_folder_without_classes_is_refused(folder):
         images.prepare(folder / "dark")
 
 
+@pytest.mark.slow
 def test_files_and_shards_hold_the_same_examples_and_tensorflow_leaves_jax_the_accelerator(folder):
     settings = {
         "model": "resnet50",
@@ -109,6 +110,7 @@ def test_fetched_flowers_replace_the_stand_in(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_inception_v4_and_loading_weights(tmp_path):
     calls = {
         "parameters": ("inception_v4_parameters", {}),

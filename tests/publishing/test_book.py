@@ -8,10 +8,16 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from helpers import ROOT, text_of
 
+import studylib
 from studylib import studies
 from studylib.results import table
 
+pytestmark = pytest.mark.slow
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+def without_code(page):
+    return re.sub(r'(?s)<details class="[^"]*hide.*?</details>|<pre>.*?</pre>', "", page)
 
 
 def pages(out):
@@ -27,10 +33,30 @@ def test_every_experiment_measured_this_machine(smoke_book):
     ]
     assert failed.empty, set(failed.reason)
     for name in studies.EXPERIMENTS:
-        text = text_of((smoke_book / "html" / f"{name}.html").read_text())
+        text = text_of(without_code((smoke_book / "html" / f"{name}.html").read_text()))
         assert stored.device_name[0] in text
         assert "published" in text
         assert "reference run" not in text
+
+
+def test_a_chapter_opens_with_its_answer_and_folds_its_code(smoke_book):
+    page = (smoke_book / "html" / "mixed_precision.html").read_text().partition("<article")[2]
+    assert page.index('class="study-answer"') < page.index("The model and the trials")
+    assert ("scatterplot" in page, "scatterplot" in without_code(page)) == (True, False)
+
+
+def test_citations_lead_to_the_bibliography(smoke_book):
+    bibliography = (smoke_book / "html" / "bibliography.html").read_text()
+    cited = {key for page in pages(smoke_book) for key in re.findall(r"bibliography.html#([\w-]+)", page.read_text())}
+    assert {"cite-inria2020", "cite-wang2020"} <= cited
+    assert [key for key in cited if f'id="{key}"' not in bibliography] == []
+    assert "Launch prices" in text_of(bibliography)
+
+
+def test_the_reference_page_holds_the_public_api(smoke_book):
+    text = text_of((smoke_book / "html" / "guide" / "api.html").read_text())
+    assert [name for name in (*studylib.__all__, *studylib.analysis.__all__) if name not in text] == []
+    assert "Searches this machine" in text
 
 
 def test_pages_and_results_hold_no_path_of_this_machine(smoke_book):
@@ -43,7 +69,7 @@ def test_pages_and_results_hold_no_path_of_this_machine(smoke_book):
 def test_no_page_shows_a_missing_number(smoke_book):
     for page in pages(smoke_book):
         if page.stem in (*studies.NOTEBOOKS, "index"):
-            assert not re.search(r"\b(nanx?|NaN|None|infx?)\b|<NA>", text_of(page.read_text())), page
+            assert not re.search(r"\b(nanx?|NaN|None|infx?)\b|<NA>", text_of(without_code(page.read_text()))), page
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")

@@ -13,6 +13,8 @@ from helpers import STUDYLIB, TINY_FC, json_lines, studylib, wait_for
 from studylib.results import table
 from studylib.trial import Schedule
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = {"task": "convergence", "data": "arrays", "dataset": "digits", "schedule": Schedule(checkpoints=10**6)}
 
 

@@ -12,13 +12,13 @@ from studylib.catalogue import prices
 from studylib.errors import StudyError
 from studylib.models.catalogue import resolve_knobs
 from studylib.prediction.cnn_time import leave_one_model_out
-from studylib.report.chapters import your_model as chapter
 from studylib.results import published
 from studylib.running import parameters
 from studylib.running.sweep import combinations
 from studylib.studies import your_model
 from studylib.studies.lab import Study
 from studylib.studies.paradnn import SWEEPS
+from studylib.studies.your_model.advising import advice_for as chapters_advice
 
 PRICES = pd.DataFrame({"device": ["a", "b", "c"], "kind": "on_demand_hour", "usd": [1, 4, 9], "source": ""})
 
@@ -139,7 +139,7 @@ def test_the_book_follows_the_last_request_even_for_a_model_stored_earlier(tmp_p
     options = parameters.parse(your_model.PROTOCOL.parameters, {"out": tmp_path})
 
     def answered():
-        found = chapter.advise(Study("your_model", options, stored, stored[:0]))
+        found = chapters_advice(Study("your_model", options, stored, stored[:0]))
         return found.rows.model[0], found.job
 
     first = stored.iloc[0]

@@ -33,6 +33,7 @@ def test_the_known_values_are_reproduced(tables):
 
 
 @needs_archives
+@pytest.mark.slow
 def test_the_shipped_analysis_is_current(tables):
     for name, fresh in tables.items():
         if name == "step_time":  # a term that never binds is free to wander, so compare how well each fit does
@@ -60,6 +61,7 @@ def test_the_files_traps_are_avoided():
 
 
 @needs_archives
+@pytest.mark.slow
 def test_results_lists_the_archives_runs(tmp_path):
     listed = pd.DataFrame(json_lines(studylib("results", "--origin", "published", "--json", "--out", tmp_path).stdout))
     assert listed[listed.model == "fc"].groupby(["device", "status"]).size().to_dict() == {

@@ -5,6 +5,8 @@ import pytest
 from click.testing import CliRunner
 from helpers import json_lines, record
 
+import studylib
+from studylib import host
 from studylib.cli import main
 from studylib.results.store import Store
 
@@ -39,9 +41,13 @@ def invoke(*arguments):
         ("run mixed_precision -p target_loss 1", "target_loss", "precisions"),
         ("run -p precisions fp8", "fp8", "float32"),
         ("run -p batch_sizes 0", "'0'", "1 or more"),
-        ("run mixed_precision -p replicas 4096", "4096", "Choose from 1 to"),
+        pytest.param("run mixed_precision -p replicas 4096", "4096", "Choose from 1 to", marks=pytest.mark.slow),
+        # Only the second notebook's plan can find this.
+        pytest.param("run tpu_vs_v100 cpu_gpu_tpu -p image 9", "9", "71 or more", marks=pytest.mark.slow),
         ("run -p train perhaps", "perhaps", "true, false"),
-        ("run tpu_vs_v100 -p data /no/such/folder", "/no/such/folder", "four files"),
+        pytest.param(
+            "run tpu_vs_v100 -p data /no/such/folder", "/no/such/folder", "four files", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_wrong_input_is_refused_before_anything_trains(tmp_path, arguments, named, remedy):
@@ -65,3 +71,21 @@ def test_results_in_each_format(tmp_path):
     listing = invoke("results", "--out", tmp_path).stdout
     assert "1,234" in listing
     assert "aneja2017" in listing
+
+
+def test_a_commands_twin_returns_its_rows(tmp_path):
+    (tmp_path / "mine.csv").write_text("device,model,batch_size,examples_per_second\nT4,vgg16,8,40\n")
+    added = studylib.import_results(tmp_path / "mine.csv", tmp_path / "absent", precision="float32", out=tmp_path)
+    assert (list(added.added), "does not exist" in added.refusal[1]) == ([1, 0], True)
+    stored = studylib.read_results("imported", out=tmp_path)
+    assert stored[["device", "precision", "examples_per_second"]].to_numpy().tolist() == [["t4", "float32", 40]]
+    assert studylib.kaggle("paradnn", {"seed": 3}, out=tmp_path).file[0].read_text().count("seed = 3") == 1
+    assert "STUDYLIB_OFFLINE" in studylib.fetch("tf_flowers").problem[0]
+    with pytest.raises(studylib.StudyError, match="Did you mean 'measured'"):
+        studylib.read_results("mesured")
+
+
+@pytest.mark.slow
+def test_the_devices_are_listed():
+    (cpu,) = (row for row in json_lines(invoke("devices", "--json").stdout) if row.get("device") == "cpu")
+    assert (cpu["max_replicas"], cpu["backends"][0]) == (host.usable_cores(), "tensorflow")

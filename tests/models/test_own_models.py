@@ -3,12 +3,14 @@ import shlex
 import pytest
 from helpers import KAGGLE_PYTHON, ROOT, in_workers, json_lines, rehearse, studylib
 
+from studylib import Lab
 from studylib.errors import StudyError
 from studylib.publishing import kaggle_export
-from studylib.report.chapters import your_model
 from studylib.results import table
 from studylib.running.bench import checked_cost
-from studylib.studies.lab import open_study
+from studylib.studies.your_model import figures
+
+pytestmark = pytest.mark.slow
 
 MODELS = str(ROOT / "tests" / "own_models" / "models.py")
 
@@ -90,7 +92,7 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     assert {(row["origin"], row["is_bound"]) for row in others} == {("estimated", True)}
 
     # The book, which is told of no model, answers the same question.
-    page = your_model.answer(open_study("your_model", {"out": str(tmp_path), "profile": "smoke", "train": False}))
+    page = figures.answer(Lab("your_model", {"out": str(tmp_path), "profile": "smoke", "train": False}))
     assert "over 50,000 examples and 3 epochs" in page.html
 
     if not KAGGLE_PYTHON:

@@ -6,6 +6,8 @@ from helpers import in_workers
 from studylib.models import sizes
 from studylib.models.catalogue import resolve_knobs
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED_PARAMETERS = {
     # Keras's table of applications, which includes batch normalisation's statistics.
     "resnet50": (25.6e6, 0.002),

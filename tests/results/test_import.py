@@ -1,15 +1,10 @@
-import csv
-import io
-import json
 import multiprocessing
 import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from helpers import record
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import record, rows_of, write_many
 
 from studylib import spreadsheet
 from studylib.catalogue import prices
@@ -35,17 +30,10 @@ Devices:     ['/gpu:0', '/gpu:1']
 10\timages/sec: 150.0 +/- 0.5 (jitter = 1.5)\t7.8
 total images/sec: 151.25
 """
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 
 def imported(out, *arguments):
     return CliRunner().invoke(main, ["import", *map(str, arguments), "--out", str(out)])
-
-
-def rows_of(folder, content):
-    path = folder / "upload.dat"
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [entry["row"] for entry in read(path, Defaults())]
 
 
 def test_a_clean_table(tmp_path):
@@ -187,55 +175,11 @@ def test_the_users_prices_come_first_in_either_layout(tmp_path):
         prices.read(wide)
 
 
-def write_many(folder):
-    store = Store(folder)
-    for _ in range(100):
-        store.append(record())
-
-
+@pytest.mark.slow
 def test_eight_writers_at_once_lose_nothing(tmp_path):
     with multiprocessing.get_context("spawn").Pool(8) as writers:
         writers.map(write_many, [tmp_path] * 8, chunksize=1)
     assert table.stored(tmp_path).id.nunique() == 800
-
-
-numbers = st.integers(-(2**62), 2**62) | st.floats(allow_nan=False, allow_infinity=False)
-values = st.recursive(
-    st.none() | st.booleans() | numbers | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=8,
-)
-
-
-@SEEDED
-@given(st.lists(values, max_size=4))
-def test_any_record_survives_the_store(tmp_path_factory, measurements):
-    folder = tmp_path_factory.mktemp("store")
-    written = Store(folder).extend([{"id": str(n), "measurement": value} for n, value in enumerate(measurements)])
-    assert json.dumps(list(Store(folder).read(dict))) == json.dumps(written)
-
-
-@SEEDED
-@given(
-    entries=st.lists(
-        st.tuples(st.from_regex(r'Z[a-z;,"é€|]{0,6}', fullmatch=True), st.integers(1, 10**5), st.integers(1, 10**8)),
-        min_size=1,
-        max_size=5,
-    ),
-    separator=st.sampled_from(",;\t"),
-    marks=st.sampled_from([".,", ",.", ", "]),
-    grouped=st.booleans(),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-)
-def test_any_table_reads_back(tmp_path_factory, entries, separator, marks, grouped, encoding):
-    def written(number, form):
-        return f"{number:{',' * grouped}{form}}".translate(str.maketrans(".,", marks))
-
-    writer = csv.writer(text := io.StringIO(), delimiter=separator)
-    writer.writerow(["device", "model", "batch size", "examples/s"])
-    writer.writerows((name, "net", written(batch, "d"), written(cents / 100, ".2f")) for name, batch, cents in entries)
-    found = rows_of(tmp_path_factory.mktemp("table"), text.getvalue().encode(encoding))
-    assert [(row["device"], row["batch_size"], round(100 * row["examples_per_second"])) for row in found] == entries
 
 
 @pytest.mark.parametrize(

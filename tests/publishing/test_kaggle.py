@@ -44,10 +44,14 @@ def test_a_time_limit_stops_a_run_and_stores_nothing_for_what_it_skipped(bench, 
     assert (row["status"], "id" in row) == ("timeout", False)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not KAGGLE_PYTHON, reason="STUDYLIB_KAGGLE_PYTHON names no Python at Kaggle's versions")
 def test_results_come_home_from_both_images_into_the_book(tmp_path):
     home = tmp_path / "home"
-    gpu = rehearse(tmp_path / "gpu", "tpu_vs_v100", "--accelerator", "gpu", "-p", "data", "digits")
+    (tmp_path / "prices.csv").write_text("device;on demand\nTPU v2-8;6,20\n")
+    given = ["-p", "data", "digits", "-p", "prices", tmp_path / "prices.csv"]
+    gpu = rehearse(tmp_path / "gpu", "tpu_vs_v100", "--accelerator", "gpu", *given)
+    assert "at a speedup of 2.5x on demand" in (gpu / "executed.ipynb").read_text()
     tpu = rehearse(tmp_path / "tpu", "cpu_gpu_tpu", "--accelerator", "tpu")
     assert "asked for a TPU v5e-8, and got" in (tpu / "executed.ipynb").read_text()
     assert "these runs used scikit-learn's digits" in text_of((gpu / "executed.ipynb").read_text())

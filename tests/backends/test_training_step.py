@@ -7,6 +7,8 @@ from helpers import TINY_FC, in_workers
 from studylib import host
 from studylib.timing.windows import within_epoch
 
+pytestmark = pytest.mark.slow
+
 FC = {"model": "fc", "knobs": TINY_FC, "batch_size": 8, "optimizer": "rmsprop"}
 AGAINST_FIT = {
     "fc": FC,

@@ -1,0 +1,116 @@
+"""Each chapter's values, from real papermill on a small store whose answers can be worked out by hand."""
+
+import base64
+import io
+import re
+from functools import cache
+
+import pandas as pd
+import papermill
+import pytest
+from helpers import text_of
+from made_up import curve, run
+
+from studylib import paths
+from studylib.results.store import Store
+from studylib.trial import Schedule
+
+pytestmark = pytest.mark.slow
+T4 = "Tesla T4"  # $0.35 an hour, and 70 W at most
+
+
+def known_records():
+    mixed = {"study": "mixed_precision", "precision": "mixed_float16"}
+    metered = {"energy": {"method": "test", "joules": 60, "seconds": 1, "trace": [[0, 60, 50], [1, 60, 55]]}}
+    to_target = {"study": "tpu_vs_v100", "task": "convergence", "data": "arrays", "dataset": "fashion_mnist"}
+    to_target |= {"schedule": Schedule(9, target_loss=0.25)}
+    hourly = {"windows": [[3600, 10, 10]] * 3}
+    peak = {"flops_per_s": {"a": 8e12}, "bytes_per_s": {"a": 2e11}, "other_load": 0}
+    sweep = {"study": "paradnn", "measurement": {"flops_per_step": 64e9, "bytes_per_step": 1e9}}
+    size = {"model_kind": "other", "parameters": 9, "matrix_flops_per_step": 9, "winograd_flops_per_step": 0}
+    flowers = {"study": "cpu_gpu_tpu", "batch_size": 16}
+    return [
+        run(T4, "resnet50", 100, study="mixed_precision"),
+        # A tenth of the step is serial.
+        *(run(T4, "resnet50", 250 / (0.1 + 0.9 / n), n_replicas=n, measurement=metered, **mixed) for n in (1, 2, 4)),
+        run(T4, "small_cnn", 1, optimizer="adam", measurement=curve([0.5, 0.2, 0.3], **hourly), **to_target),
+        run(T4, "small_cnn", 1, optimizer="sgd", measurement=curve([0.9, 0.6, 0.4], **hourly), **to_target),
+        run(T4, "xception", 80, **flowers),
+        run(T4, "xception", 60, data="shards", dataset="tf_flowers", **flowers),
+        run(T4, "xception", 400, task="latency", measurement={"first_call_s": 2}, **flowers),
+        run(T4, "vgg16", 50, study="p100_vs_1080ti"),
+        run(T4, "vgg16", 90, study="p100_vs_1080ti", n_replicas=2),
+        run(T4, "vgg16", 1, study="p100_vs_1080ti", batch_size=128, status="oom"),
+        run(T4, "fc", 1, study="paradnn", task="peak", measurement=peak),
+        # FLOP/s follow the width alone.
+        *(run(T4, "fc", 10 * n, {"nodes": n, "layers": d}, **sweep) for n in range(100, 500, 100) for d in (2, 4, 8)),
+        run(T4, "small_cnn", 1, study="your_model", task="cost", measurement=size | {"activation_bytes": 9}),
+        run(T4, "small_cnn", 1000, study="your_model", task="fit", batch_size=32),
+        run(T4, "small_cnn", 2000, study="your_model", task="fit", batch_size=128, steps_per_execution=8),
+    ]
+
+
+@pytest.fixture(scope="module")
+def markup(tmp_path_factory):
+    out = tmp_path_factory.mktemp("known")
+    Store(out / "results").extend(known_records())
+
+    @cache
+    def of(name):
+        given = {"out": str(out), "train": False}
+        executed = papermill.execute_notebook(paths.NOTEBOOKS / f"{name}.ipynb", None, given, progress_bar=False)
+        outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
+        assert [output.text for output in outputs if output.output_type == "stream"] == []
+        return " ".join(output.data.get("text/html", "") for output in outputs)
+
+    return of
+
+
+def download(page, column):
+    """The first of the page's downloads that has the column."""
+    encoded = re.findall(r'text/csv;base64,([^"]+)', page)
+    return next(t for t in (pd.read_csv(io.BytesIO(base64.b64decode(e))) for e in encoded) if column in t)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("mixed_precision", "runs ResNet-50 at 2.5x the speed of float32 (measured)"),
+        ("mixed_precision", "3.08x at 4 0.100 at 2; 0.100 at 4 0.1 the law describes it measured"),
+        ("mixed_precision", "Tesla T4 1.42 0.498"),  # 1,281,167 images at 250 a second, in hours and dollars
+        ("tpu_vs_v100", "Tesla T4, Adam: 2 hours of training (measured), about $0.70 if rented"),
+        ("tpu_vs_v100", "Tesla T4, SGD 0.25 on 60,000 images of Fashion-MNIST never (best 0.400)"),
+        ("tpu_vs_v100", "Adam needed 2 epochs and SGD never reached the target"),
+        ("cpu_gpu_tpu", "Xception runs at 75% of its synthetic speed from shards"),
+        ("cpu_gpu_tpu", "Xception Tesla T4 16 2,000 40 400"),
+        ("p100_vs_1080ti", "1.8x at 2 0.111 at 2"),
+        ("p100_vs_1080ti", "Tesla T4 VGG16 fp32 128 measured Batches that ran out of memory"),
+        ("paradnn", "from 12.5% of the measured peak (FC 2x100, batch 64) to 50% (FC 2x400, batch 64)"),
+        ("paradnn", "Tesla T4 fp32 8,000 200 40 measured"),
+        ("paradnn", "0.00 ±0.00 1.00 ±0.00 1 12 measured"),
+        ("your_model", "That is 2x a plain model.fit at batch 32, which makes 1,000"),
+        ("your_model", "Train on Tesla T4 (5 minutes;"),
+        ("claims", "Speed over float32, claimed about 2: ✗ 2.5 (Tesla T4)"),
+        ("findings", "about $0.70 if rented"),
+    ],
+)
+def test_a_chapter_shows_the_values_of_its_store(markup, name, shown):
+    assert shown in text_of(markup(name))
+
+
+def test_the_fits_worked_on_the_page_give_the_known_answers(markup):
+    ours = download(markup("mixed_precision"), "fitted_speedup").query("origin == 'measured'")
+    assert list(ours.fitted_speedup) == pytest.approx([1, 1 / 0.55, 1 / 0.325], rel=1e-4)
+    weights = download(markup("paradnn"), "on").query("on == 'Tesla T4 (measured)'")
+    assert list(weights.weight) == pytest.approx([0, 1, 0, 0, 0], abs=1e-9)
+    energy = download(markup("mixed_precision"), "wh_per_epoch").query("origin == 'measured'")
+    assert list(energy.wh_per_epoch) == pytest.approx([60 * 1_281_167 / 250 / 3600])
+
+
+def test_a_scaling_figures_download_holds_only_runs_that_were_made(markup):
+    ours = download(markup("mixed_precision"), "fitted_speedup").query("origin == 'measured'")
+    assert list(ours.n_devices) == [1, 2, 4]
+    assert list(ours.examples_per_second) == pytest.approx([250, 250 / 0.55, 250 / 0.325])
+    mlperf = download(markup("tpu_vs_v100"), "runs_an_hour")
+    assert "examples_per_second" not in mlperf
+    assert list(mlperf.query("n_devices == 1").minutes) == [301.5, 183.4]

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from itertools import takewhile
+from types import SimpleNamespace
+
+import nbformat
+import pytest
+from helpers import TINY_FC, record
+from released.probes import DEVICES
+
+import studylib
+from studylib import paths, studies
+from studylib.datasets import fashion_mnist
+from studylib.results import table
+from studylib.results.store import Store
+from studylib.running import parameters
+from studylib.running.sweep import Target, distinct
+
+
+@pytest.mark.parametrize("name", studies.NOTEBOOKS)
+def test_a_notebook_is_committed_clean_and_declares_its_parameters(name):
+    cells = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4).cells
+    assert not any(cell.get("outputs") for cell in cells)
+    declared = {}
+    exec(next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])), {}, declared)
+    assert declared == parameters.parse(studies.protocol(name).parameters, {})
+
+
+@pytest.mark.slow
+def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
+    command = [sys.executable, "-m", "papermill", paths.NOTEBOOKS / "mixed_precision.ipynb", "out.ipynb"]
+    done = subprocess.run([*command, "-p", "batch_size", "8"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode
+    assert "Unknown notebook parameter 'batch_size'. Did you mean 'batch_sizes'?" in done.stderr
+    assert not (tmp_path / "output").exists()
+
+
+def test_papermills_strings_are_understood():
+    own = studies.protocol("mixed_precision").parameters
+    options = parameters.parse(own, {"train": "false", "batch_sizes": "[8, 16]", "replicas": 2})
+    assert (options["train"], options["batch_sizes"], options["replicas"]) == (False, [8, 16], [2])
+
+
+@pytest.mark.parametrize("profile", ["smoke", "quick", "standard"])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", [name for name in studies.EXPERIMENTS if name != "your_model"])
+def test_a_notebook_plans_what_its_folder_does(name, device, profile, monkeypatch, tmp_path):
+    """Slurm and the released notebooks run the folder's plan."""
+    monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
+    target, protocol = Target(*DEVICES[device], profile, name), studies.protocol(name)
+    lab = SimpleNamespace(
+        target=target, options=parameters.parse(protocol.parameters, {"profile": profile}), review=len
+    )
+    monkeypatch.setattr(studylib, "Lab", lambda *_: lab, raising=False)
+    names = {"display": repr}
+    cells = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4).cells
+    for cell in takewhile(lambda cell: "measures" not in cell.metadata.get("tags", []), cells):
+        exec(cell.source if cell.cell_type == "code" else "", names)
+    assert distinct(names["trials"]) == distinct(protocol.plan(target, lab.options))
+
+
+def test_a_readers_own_variables_are_not_taken_for_parameters(tmp_path):
+    namespace = {"out": tmp_path, "train": False, "batch_sizes": "8", "trials": [], "x": 3, "In": ["x = 3"]}
+    assert studylib.Lab("mixed_precision", namespace).options["batch_sizes"] == [8]
+
+
+def test_a_lab_that_only_draws_seeks_no_data_and_returns_what_is_stored(tmp_path):
+    Store(tmp_path / "results").extend([record(5, study="paradnn"), record(7, study="paradnn", batch_size=8)])
+    lab = studylib.Lab("paradnn", {"out": tmp_path, "train": False})
+    assert lab.target.images("/no/such/folder").path == ""
+    found = lab.run([lab.target.trial("fc", TINY_FC, batch_size=batch) for batch in (8, 9)])
+    assert (list(found.examples_per_second), len(table.stored(tmp_path / "results"))) == (pytest.approx([7]), 2)

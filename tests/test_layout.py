@@ -1,0 +1,15 @@
+"""What import-linter cannot see."""
+
+import re
+
+from studylib import paths
+from studylib.trial import BACKENDS
+
+# Reading images takes tf.data under any backend, and those logs are TensorFlow's.
+MAY_NAME_A_BACKEND = {"datasets/image_feed.py", "results/importing/logs.py", "moved.py"}
+
+
+def test_only_the_backends_know_each_other_by_name():
+    sources = {str(path.relative_to(paths.PACKAGE)): path.read_text() for path in paths.PACKAGE.rglob("*.py")}
+    naming = {name for name, text in sources.items() if re.search(f'"({"|".join(BACKENDS)})"', text)}
+    assert {name for name in naming if not name.startswith("backends/")} == MAY_NAME_A_BACKEND
