@@ -22,6 +22,8 @@ sphinx:
     nb_render_markdown_format: myst
     html_math_renderer: mathml
     html_context: {default_mode: auto}
+    html_use_index: false
+    html_domain_indices: false
     html_copy_source: false
     html_show_sourcelink: false
     myst_heading_anchors: 3

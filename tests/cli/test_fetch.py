@@ -4,9 +4,12 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import nbformat
+import papermill
 import pytest
 from click.testing import CliRunner
 
+from studylib import paths
 from studylib.cli import main
 from studylib.results import archives
 
@@ -70,3 +73,13 @@ def test_being_offline_is_one_line_for_everything(server):
     assert done.stderr.splitlines() == [
         "archives, fashion_mnist, tf_flowers: Cannot reach 127.0.0.1; run `studylib fetch` when online."
     ]
+
+
+@pytest.mark.slow
+def test_a_download_from_a_notebook_raises_no_warning(server, tmp_path):
+    url = f"{archives.HOST}/file"
+    cell = f"from studylib import downloads, paths\ndownloads.download({url!r}, None, paths.cache() / 'file');"
+    notebook = nbformat.read(paths.NOTEBOOKS / "claims.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(cell)]
+    assert papermill.execute_notebook(notebook, None, progress_bar=False).cells[0].outputs == []
+    assert (tmp_path / "file").read_bytes() == CONTENT

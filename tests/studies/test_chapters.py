@@ -79,7 +79,7 @@ def download(page, column):
         ("mixed_precision", "3.08x at 4 0.100 at 2; 0.100 at 4 0.1 the law describes it measured"),
         ("mixed_precision", "Tesla T4 1.42 0.498"),  # 1,281,167 images at 250 a second, in hours and dollars
         ("tpu_vs_v100", "Tesla T4, Adam: 2 hours of training (measured), about $0.70 if rented"),
-        ("tpu_vs_v100", "Tesla T4, SGD 0.25 on 60,000 images of Fashion-MNIST never (best 0.400)"),
+        ("tpu_vs_v100", "Tesla T4, SGD never (best 0.400)"),
         ("tpu_vs_v100", "Adam needed 2 epochs and SGD never reached the target"),
         ("cpu_gpu_tpu", "Xception runs at 75% of its synthetic speed from shards"),
         ("cpu_gpu_tpu", "Xception Tesla T4 16 2,000 40 400"),
