@@ -2,7 +2,10 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 comma := ,
-EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)cuda)
+# The oldest card decides which cuDNN is installed: 9.11 dropped compute capabilities below 7.5.
+CAPABILITIES := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null)
+CUDA := $(if $(filter 3.% 5.% 6.% 7.0 7.2,$(CAPABILITIES)),cuda-pre-turing,cuda)
+EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)$(CUDA))
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: book test quick lint bench constraints summary
@@ -33,7 +36,7 @@ summary: .venv/installed
 constraints: .venv/installed
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file constraints.txt
+		--no-emit-package nvidia-cudnn-cu12 --no-header --no-annotate --quiet --output-file constraints.txt
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "This needs Python 3.11 to 3.13. Install one, or name it: make PYTHON=..." >&2; exit 2; }

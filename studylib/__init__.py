@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from studylib.api import advise, book, devices, fetch, import_results, kaggle, measure, read_results, run
+from studylib.api import advise, book, check, devices, fetch, import_results, kaggle, measure, read_results, run
 from studylib.errors import StudyError
 from studylib.moved import OldPaths
 from studylib.trial import Result, Trial
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from studylib.studies.lab import Lab
 
 __all__ = [
-    "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "devices", "draw",
-    "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results", "run", "sections", "show",
-    "studies", "words",
+    "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "check", "devices",
+    "draw", "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results", "run", "sections",
+    "show", "studies", "words",
 ]  # fmt: skip
 _CLASSES = {"Lab": "studies.lab", "LocalBench": "running.bench", "Target": "running.sweep"}
 _MODULES = {"analysis": "analysis", "published": "results.published", "studies": "studies"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studylib.errors import one_of
-from studylib.trial import ORIGINS
+from studylib.trial import ORIGINS, PRECISIONS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -101,15 +101,19 @@ def read_results(origin: str | None = None, *, out: str | Path = "output") -> Da
 
 
 def import_results(
-    *files: str | Path, device: str | None = None, precision: str | None = None, out: str | Path = "output"
-) -> DataFrame:
-    """The twin of `studylib import`. `device` and `precision` are for files that state none.
+    *files: str | Path, device: str | None = None, precision: str | None = None, decimal: str | None = None,
+    out: str | Path = "output",
+) -> DataFrame:  # fmt: skip
+    """The twin of `studylib import`. `device`, `precision` and `decimal` are for files that leave them open.
 
-    Returns a row for each file: its `path`, the results `added` and already `known`, or the `refusal`.
+    Returns a row for each file: its `path`, the results `added` and already `known`, and any `refusal`.
     """
     from studylib.results.importing import Defaults, import_paths
 
-    return _table(import_paths(list(map(Path, files)), Path(out), Defaults(device, precision)))
+    marks = {"point": ".", "comma": ","}
+    mark = decimal and marks[one_of("decimal mark", decimal, marks)]
+    defaults = Defaults(device, precision and one_of("precision", precision, PRECISIONS), mark)
+    return _table(import_paths(list(map(Path, files)), Path(out), defaults))
 
 
 def kaggle(
@@ -143,3 +147,18 @@ def devices() -> DataFrame:
     table = _table([{"device": hardware.label(device), **asdict(device)} for device in found.devices], object)
     table.attrs["problems"] = found.problems
     return table
+
+
+def check(device: str | None = None, *, on_row: Callable[[DataFrame], None] | None = None) -> DataFrame:
+    """Tries every hardware path on this machine, or on one `device`, within three minutes. It stores nothing.
+
+    Returns a row for each `check`, whose `status` is passed, failed or absent. `on_row` is called as each ends.
+    """
+    from studylib.running.checking import findings
+
+    rows = []
+    for row in findings(device):
+        rows.append(row)
+        if on_row:
+            on_row(_table([row]))
+    return _table(rows)

@@ -28,6 +28,9 @@ def download(url: str, checksum: str, target: Path) -> Path:
     except ImportError as error:
         raise Offline(f"{target.name} was not downloaded: pooch is not installed.") from error
 
+    # Our own downloads arrive whole, so a file that differs is somebody else's.
+    if os.path.lexists(target) and not (target.is_file() and pooch.hashes.hash_matches(target, checksum)):
+        raise StudyError(f"{target} is not the file that belongs there. Move it, or set STUDYLIB_CACHE elsewhere.")
     pooch.get_logger().setLevel("ERROR")
     downloader = pooch.HTTPDownloader(timeout=(CONNECT_TIMEOUT_S, READ_TIMEOUT_S))
     try:

@@ -6,6 +6,8 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 
+MOST_VALUES = 50_000  # in a list, and trials in a sweep: three repeats of ParaDnn's whole one
+
 
 class StudyError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""
@@ -71,6 +73,8 @@ def positive_number(what: str, value: object) -> float:
 def listed(what: str, value: object) -> list[str]:
     """The items of a list, of `a,b`, or of `[a, b]`: papermill's `-p` leaves a list as a string."""
     items = value if isinstance(value, list | tuple | range) else str(value).strip("[]() ").split(",")
+    if len(items) > MOST_VALUES:
+        raise StudyError(f"{what} has {len(items):,} values, over the limit of {MOST_VALUES:,}. Give fewer.")
     texts = [text for item in items if (text := str(item).strip(" '\""))]
     if not texts:
         raise StudyError(f"{what} is empty. Give one value, or several separated by commas.")

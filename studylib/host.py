@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+SPARED = 0.8  # the share of the free memory that a worker may hold
+
 
 def read(path: str | Path) -> str:
     try:
@@ -64,7 +66,7 @@ def memory_bytes() -> int:
 
 def spare_memory_bytes() -> int:
     """What a worker may hold and leave the machine usable."""
-    return int(0.8 * min(memory_bytes(), psutil.virtual_memory().available))
+    return int(SPARED * min(memory_bytes(), psutil.virtual_memory().available))
 
 
 def resident_bytes(pid: int) -> int:

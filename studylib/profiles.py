@@ -21,6 +21,15 @@ PROFILES = {
 ACCELERATOR_FACTOR = 6
 
 
+# Examples a second, below any that a sound run of a study's networks makes. Only for time limits.
+SLOWEST_RATE = {"cpu": 0.5, "gpu": 5, "tpu": 5}
+
+
+def time_limit_s(profile: str, device_kind: str, examples: int = 0) -> float:
+    """A run of a set number of `examples` may take as long as they need, which grows with its batch."""
+    return PROFILES[profile].timeout_s + examples / SLOWEST_RATE[device_kind]
+
+
 def budget(profile: str, device_kind: str) -> Budget:
     base = PROFILES[profile]
     if device_kind == "cpu":

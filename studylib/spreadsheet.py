@@ -6,11 +6,12 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from studylib import workbook
 from studylib.errors import StudyError, tell
 from studylib.files import decode, read_bytes
 
@@ -41,6 +42,8 @@ class Line:
     number: int
     cells: dict[str, str]
     decimal_mark: str | None
+    raw: dict[str, str] = field(default_factory=dict)  # the cells with their spaces and line breaks
+    others: dict[str, str] = field(default_factory=dict)  # the filled cells of unknown columns, by heading
 
     def refuse(self, cause: str) -> StudyError:
         return StudyError(f"{self.path}, line {self.number}: {cause}")
@@ -52,6 +55,13 @@ class Line:
         if required:
             raise self.refuse(f"{column} is empty. Fill it in, or delete the row.")
         return ""
+
+    def count(self, in_name: int | None) -> int:
+        """The number of devices: by the column `n_devices`, or by the device's name."""
+        stated = self.value("n_devices", whole=True)
+        if stated and in_name and stated != in_name:
+            raise self.refuse(f"the device's name counts {in_name}, but n_devices is {stated:.0f}. Correct one.")
+        return int(stated or in_name or 1)
 
     def value(self, column: str, required: bool = False, whole: bool = False, zero: bool = False) -> float | None:
         if not (written := self.text(column, required)):
@@ -65,7 +75,8 @@ class Line:
         if len(set(values.values())) > 1 and self.decimal_mark not in values:
             options = " or ".join(f"{v:g}" for v in values.values())
             raise self.refuse(
-                f"{column} is {written!r}, which could be {options}. Drop the thousands separator, or add a decimal."
+                f"{column} is {written!r}, which could be {options}. Its point or comma may mark thousands or decimals. "
+                "Drop a thousands separator, or add a digit to the decimals; or import with --decimal point or comma."
             )
         return values.get(self.decimal_mark or "", next(iter(values.values())))
 
@@ -98,37 +109,67 @@ def _readings(written: str) -> dict[str, float]:
     return {mark: value for mark, value in readings.items() if math.isfinite(value)}
 
 
+def sheets(path: Path) -> list[tuple[Path, str]]:
+    """A text file, or each sheet of a workbook as CSV, with a name for messages."""
+    raw = read_bytes(path, LARGEST_BYTES)
+    return workbook.as_csv(path, raw) if workbook.is_one(path) else [(path, decode(raw))]
+
+
 def read_table(
-    path: Path, headings: Mapping[str, Collection[str]], required: Collection[str], numeric: Collection[str]
-) -> list[Line]:
-    """The rows under the header. `headings` gives each column's other names; other columns are ignored."""
-    text = decode(read_bytes(path, LARGEST_BYTES))
+    path: Path, headings: Mapping[str, Collection[str]], required: Collection[str], numeric: Collection[str],
+    decimal_mark: str | None = None,
+) -> list[Line]:  # fmt: skip
+    """The rows under the header. `headings` gives each column's other names."""
     columns = {key(name): column for column, others in headings.items() for name in (column, *others)}
-    try:
-        separator, header_line, header = _find_header(path, text, columns, required)
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
-        rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise StudyError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
-    ignored = [cell for column, cell in zip(header, dict(rows)[header_line], strict=True) if cell and not column]
-    if ignored and "origin" not in header:  # our own export has many more columns
+    found, passed_over = list[Line](), list[NotRecognised]()
+    for name, text in sheets(path):
+        try:
+            found += _lines(name, text, columns, required, numeric, "." if name != path else decimal_mark)
+        except NotRecognised as error:
+            passed_over.append(error)
+        except csv.Error as error:
+            raise StudyError(f"{name} cannot be read as a table ({error}). Save it again as CSV.") from error
+    if not found:
+        raise passed_over[0] if passed_over else NotRecognised(f"{path} is empty. Add a table.")
+    for sheet in passed_over:
+        tell(f"Left out {sheet}")
+    return found
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(LARGEST_BYTES)  # an exported power trace is one long cell
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
+    return ((reader.line_num, cells) for cells in reader)
+
+
+def _lines(
+    path: Path, text: str, columns: Mapping[str, str], required: Collection[str], numeric: Collection[str],
+    mark: str | None,
+) -> list[Line]:  # fmt: skip
+    separator, header_line, header = _find_header(path, text, columns, required)
+    rows, lines = list(_rows(text, separator)), []
+    titles = [" ".join(title.split()) for title in dict(rows)[header_line]]
+    if ignored := [title for column, title in zip(header, titles, strict=True) if title and not column]:
         tell(f"{path}: ignored the columns {', '.join(ignored)}.")
-    found = []
-    for number, cells in rows:
+    for number, raw in rows:
+        cells = [" ".join(cell.split()) for cell in raw]
         filled = [cell for cell in cells if cell]
         if number <= header_line or not filled or (len(filled) == 1 and filled[0].startswith("#")):
             continue
-        if [columns.get(key(cell)) for cell in cells] == header:  # two files were joined
-            continue
+        if key(cells[0]) == key(titles[0]) and [columns.get(key(cell)) for cell in cells] == header:
+            continue  # two files were joined
         if any(cells[len(header) :]):
             raise StudyError(
                 f"{path}, line {number}: it has more cells than the header. Quote any that hold {separator!r}."
             )
-        found.append((number, {column: cell for column, cell in zip(header, cells, strict=False) if column}))
-    if not found:
+        known, as_typed = ({name: cell for name, cell in zip(header, r, strict=False) if name} for r in (cells, raw))
+        others = {title: cell for title, cell in zip(titles, cells, strict=False) if title in ignored and cell}
+        lines.append(Line(path, number, known, mark, as_typed, others))
+    if not lines:
         raise StudyError(f"{path} has a header on line {header_line} but no rows. Add some.")
-    mark = _decimal_mark([cells.get(column, "") for _, cells in found for column in numeric], separator)
-    return [Line(path, number, cells, mark) for number, cells in found]
+    numbers = [line.cells.get(column, "") for line in lines for column in numeric]
+    mark = mark or _decimal_mark(numbers, (cell for line in lines for cell in line.others.values()), separator)
+    return [replace(line, decimal_mark=mark) for line in lines]
 
 
 def _find_header(
@@ -136,25 +177,25 @@ def _find_header(
 ) -> tuple[str, int, list[str | None]]:
     closest: tuple[int, list[str]] = (1, list(required))
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
-        for cells in itertools.islice(reader, _HEADER_WITHIN_LINES):
+        for number, cells in itertools.islice(_rows(text, separator), _HEADER_WITHIN_LINES):
             header = [columns.get(key(cell)) for cell in cells]
             missing = [column for column in required if column not in header]
             if not missing and sum(map(bool, header)) > 1:
                 if twice := [column for column in columns.values() if header.count(column) > 1]:
-                    raise StudyError(f"{path}, line {reader.line_num}: two columns give {twice[0]}. Remove one.")
-                return separator, reader.line_num, header
+                    raise StudyError(f"{path}, line {number}: two columns give {twice[0]}. Remove one.")
+                return separator, number, header
             if 0 < len(missing) < len(closest[1]):
-                closest = reader.line_num, missing
+                closest = number, missing
     raise (NotRecognised if len(closest[1]) == len(required) else StudyError)(
         f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. Add it; the guide lists the columns."
     )
 
 
-def _decimal_mark(numbers: list[str], separator: str) -> str | None:
-    """The mark that the file's unambiguous numbers agree on, if they do."""
-    marks = {next(iter(readings)) for written in set(numbers) if len(readings := _readings(written)) == 1}
-    if len(marks) == 1:
-        return marks.pop()
-    # Semicolons come from places where 1.234 is over a thousand; elsewhere a lone point is a decimal one.
-    return "." if not marks and separator != ";" and not any("," in written for written in numbers) else None
+def _decimal_mark(numbers: list[str], other_cells: Iterable[str], separator: str) -> str | None:
+    """The mark that the file's unambiguous numbers agree on, if they do. Unknown columns speak last."""
+    for cells in (numbers, other_cells):
+        marked = {cell for cell in cells if "." in cell or "," in cell}
+        if marks := {next(iter(readings)) for cell in marked if len(readings := _readings(cell)) == 1}:
+            return marks.pop() if len(marks) == 1 else None
+    # Where a comma marks decimals, it does not also separate cells.
+    return "." if separator == "," and not any("," in written for written in numbers) else None

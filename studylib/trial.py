@@ -14,7 +14,7 @@ from studylib import backends
 # Their stored trials are then measured again.
 HARNESS_VERSION = 1
 TASK_VERSIONS = {
-    "throughput": 1, "convergence": 1, "latency": 1, "capacity": 1, "fit": 1, "cost": 1, "peak": 1, "ops": 1,
+    "throughput": 1, "convergence": 1, "latency": 1, "capacity": 1, "fit": 1, "cost": 1, "peak": 1, "ops": 1, "wait": 1,
 }  # fmt: skip
 # Released ids spell these out even at their defaults. Never add to them: every id would change.
 _ALWAYS_IN_ID = (
@@ -25,7 +25,9 @@ _ALWAYS_IN_ID = (
 )  # fmt: skip
 
 BACKENDS = tuple(backends.REGISTRY)
-PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16")
+PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16", "tpu_default")
+# Float32 values with coarser products. No other device emulates these.
+ONLY_ON = {"tf32": "an NVIDIA GPU from Ampere on", "tpu_default": "a TPU"}
 ORIGINS = ("measured", "imported", "published", "estimated")
 STATUSES = ("ok", "oom", "timeout", "diverged", "unsupported", "error")
 
@@ -84,6 +86,7 @@ class Trial:
     profile: str = "quick"
     repeat: int = 0
     seed: int = 0
+    xla_if_able: bool = False  # XLA was only the default, so a model that it does not suit runs without
     # Needed to run, but no part of a trial's identity, and never stored.
     timeout_s: float | None = field(default=None, compare=False)
     paths: dict[str, str] = field(default_factory=dict, compare=False)

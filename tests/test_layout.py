@@ -6,7 +6,7 @@ from studylib import paths
 from studylib.trial import BACKENDS
 
 # Reading images takes tf.data under any backend, and those logs are TensorFlow's.
-MAY_NAME_A_BACKEND = {"datasets/image_feed.py", "results/importing/logs.py", "moved.py"}
+MAY_NAME_A_BACKEND = {"datasets/feed.py", "datasets/image_feed.py", "results/importing/logs.py", "moved.py"}
 
 
 def test_only_the_backends_know_each_other_by_name():

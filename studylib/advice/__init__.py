@@ -68,6 +68,7 @@ class Advice:
 def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, options: Options) -> Advice:
     """`cost` is the model's stored `cost` row, which also says which machine is the reader's."""
     measured = best_on_each_machine(cost, stored, options)
+    failure = measured.attrs.pop("failure")
     others = best_known(cost, stored, options["max_batch_size"])
     speeds = pd.concat(
         [part for part in (measured, others[~others.device.isin(measured.device)]) if len(part)], ignore_index=True
@@ -79,7 +80,7 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
     return Advice(
         job,
         ranked.reindex(columns=COLUMNS),
-        wording.settings(here.iloc[0] if len(here) else None, cost),
+        wording.settings(here.iloc[0] if len(here) else None, cost, failure),
         here.keras_lines.iloc[0] if len(here) else "",
         wording.recommendation(chosen, in_time, job, ranked),
         _kaggle_command(options, ranked),

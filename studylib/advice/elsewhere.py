@@ -52,11 +52,7 @@ def best_known(cost: Any, stored: pd.DataFrame, largest_batch: int | None) -> pd
 def _fitted_to_store(stored: pd.DataFrame) -> list[pd.DataFrame]:
     """Step-time coefficients for each device in the store that has enough FC runs."""
     runs = stored[(stored.model == "fc") & (stored.task == "throughput") & is_whole_device(stored)]
-    groups = pool(runs).dropna(subset=KNOBS).groupby(["source", "device", "device_name", "precision"])
-    return [
-        pd.DataFrame(
-            [{**dict(zip(("source", "device", "device_name", "precision"), keys, strict=True)), **coefficients(part)}]
-        )
-        for keys, part in groups
-        if len(part) >= 2 * FEWEST_RUNS
-    ]
+    names = ["source", "device", "device_name", "precision", "backend", "xla", "optimizer"]
+    groups = pool(runs).dropna(subset=KNOBS).groupby(names, dropna=False)
+    enough = ((keys, part) for keys, part in groups if len(part) >= 2 * FEWEST_RUNS)
+    return [pd.DataFrame([dict(zip(names, keys, strict=True)) | coefficients(part)]) for keys, part in enough]

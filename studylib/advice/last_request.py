@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from studylib.errors import writing
 from studylib.running.parameters import Options, Parser, parse
+from studylib.written import Written
 
 FILE = "advice.json"
 _KEPT = (
@@ -13,13 +13,16 @@ _KEPT = (
 )  # fmt: skip
 
 
+def written(out: Path) -> Written:
+    return Written(out, out, lambda path: path.read_bytes().startswith(b'{"workload": '), "advice")
+
+
 def remember(options: Options, workload: str, optimizer: str) -> None:
     kept = {name: options[name] for name in _KEPT if options[name]}
     if options["custom_objects"]:
         kept["custom_objects"] = Path(options["custom_objects"]).name
-    path = Path(options["out"]) / FILE
-    with writing(path):
-        path.write_text(json.dumps({"workload": workload, "optimizer": optimizer, "parameters": kept}), "utf-8")
+    request = {"workload": workload, "optimizer": optimizer, "parameters": kept}
+    written(Path(options["out"])).replace({FILE: json.dumps(request).encode()})
 
 
 def recall(out: Path, parsers: Mapping[str, Parser]) -> tuple[tuple[str, str], Options] | None:

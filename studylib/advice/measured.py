@@ -16,11 +16,15 @@ from studylib.running.parameters import Options
 
 def best_on_each_machine(cost: Any, stored: pd.DataFrame, options: Options) -> pd.DataFrame:
     own = stored[(stored.workload == cost["workload"]) & stored.task.isin(["throughput", "fit"]) & ~stored.pinned]
-    own = own[own.optimizer.isin([cost["optimizer"], ""]) & (own[RATE] > 0)]
+    own = own[(own.optimizer == cost["optimizer"]) | (own.trial_id == "")]  # a table or a log has its own names for it
+    failures = own[~own.status.isin(["ok", "timeout"])].groupby("source").reason.last()
+    own = own[own[RATE] > 0]
     if options["max_batch_size"]:  # an earlier search may have gone further
         own = own[own.batch_size <= options["max_batch_size"]]
     best = [_best_on(part, stored, options) for _, part in own.groupby(["source", "device"])]
-    return pd.DataFrame(best, columns=None if best else ["device", "source"])
+    found = pd.DataFrame(best, columns=None if best else ["device", "source"])
+    found.attrs["failure"] = failures.get(cost["source"], "")
+    return found
 
 
 def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict[str, Any]:
@@ -77,7 +81,11 @@ def _keras_lines(fit: Any) -> str:
     backend = backends.REGISTRY[fit.backend]
     lines = ["import os", f'os.environ["KERAS_BACKEND"] = "{fit.backend}"  # before importing Keras']
     lines += [*backend.cpu_lines * (fit.device_kind == "cpu"), "import keras", *backend.fit_lines]
-    if fit.precision.startswith("mixed"):
+    if fit.model.endswith(".keras"):
+        policy = fit.precision if fit.precision.startswith("mixed") else "float32"
+        remark = "after loading the model: a saved layer keeps its own precision"
+        lines.append(f'for layer in model._flatten_layers(): layer.dtype_policy = "{policy}"  # {remark}')
+    elif fit.precision.startswith("mixed"):
         lines.append(f'keras.mixed_precision.set_global_policy("{fit.precision}")  # before building the model')
     options = f"jit_compile={bool(fit.xla)}, steps_per_execution={fit.steps_per_execution:.0f}"
     return "\n".join(

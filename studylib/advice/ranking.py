@@ -37,15 +37,16 @@ def rank(speeds: pd.DataFrame, job: Job, prices: pd.DataFrame) -> pd.DataFrame:
     free = rows.hours_high.fillna(rows.hours) <= rows.device.map(KAGGLE_HOURS).astype(float)
     ways = [rows.is_here, free, rows.rented_usd.notna(), rows.owned_usd.notna()]
     rows["way"] = np.select(ways, ["this machine", "Kaggle", "rented", "bought"], "")
-    electricity = (rows.energy_wh / 1000 * USD_PER_KWH).fillna(0)
+    electricity = rows.energy_wh / 1000 * USD_PER_KWH
     rows["cost_usd"] = np.select(ways, [electricity, 0.0, rows.rented_usd, rows.owned_usd], np.nan)
     rows["meets_deadline"] = (rows.hours_high <= job.deadline_hours) if job.deadline_hours else None
 
     # A card that must first be bought is priced for comparison, but competes with nothing that can be had today.
     able = rows[rows.way.isin(["this machine", "Kaggle", "rented"]) & ~rows.is_bound & rows.fits_in_memory.ne(False)]
     hours, cost = able.hours.to_numpy(), able.cost_usd.to_numpy()
-    no_worse = (hours <= hours[:, None]) & (cost <= cost[:, None])
-    beaten = (no_worse & ((hours < hours[:, None]) | (cost < cost[:, None]))).any(axis=1)
+    least = np.nan_to_num(cost)[:, None]  # an unknown cost beats none, and only what is free is sure to beat it
+    no_worse = (hours <= hours[:, None]) & (cost <= least)
+    beaten = (no_worse & ((hours < hours[:, None]) | (cost < least))).any(axis=1)
     rows["candidate"] = rows.index.isin(able.index)
     rows["unbeaten"] = rows.index.isin(able.index[~beaten])
     for name, column in (("time_rank", "hours"), ("cost_rank", "cost_usd"), ("energy_rank", "energy_wh")):
@@ -66,12 +67,16 @@ def choose(ranked: pd.DataFrame, job: Job) -> tuple[pd.DataFrame, bool]:
     """
     able = ranked[ranked.candidate]
     in_time = able[able.hours_high <= (job.deadline_hours or USUAL_DEADLINE_HOURS)]
-    pool = in_time.sort_values(["cost_usd", "hours"]) if len(in_time) else able.sort_values("hours")
+    # Electricity that is unknown is more than nothing, and is taken to be less than any rent.
+    cheapest_first = in_time.sort_values(["cost_usd", "hours"], key=lambda column: column.fillna(np.finfo(float).tiny))
+    pool = cheapest_first if len(in_time) else able.sort_values("hours")
     if pool.empty:
         return pool, False
     first = pool.iloc[0]
     as_fast = pool.hours_low <= first.hours_high
     if in_time.empty:
         return pool[as_fast], False
+    if pd.isna(first.cost_usd):
+        return pool[:1], True
     as_cheap = pool.cost_usd * pool.hours_low / pool.hours <= first.cost_usd * first.hours_high / first.hours
     return pool[as_cheap & (as_fast | (pool.cost_usd > 0))], True

@@ -7,7 +7,7 @@ from studylib.backends import always_compiles
 from studylib.errors import StudyError, tell
 from studylib.running.bench import Bench, checked_cost
 from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
-from studylib.trial import Trial
+from studylib.trial import ONLY_ON, Trial
 
 KERAS_BATCH = 32
 SMALLEST_BATCH = 4  # at a batch of one, oneDNN can take most of a minute over a step of ResNet-50
@@ -29,14 +29,15 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
     with bench.limited_to(budget_s + GRACE_S):
         cost = checked_cost(bench, trial)
         batch = batch or min(_first_batch(target, cost["flops_per_step"] / cost["batch_size"]), largest or KERAS_BATCH)
-        # What `fit` does unless told otherwise: one device, TF32 and XLA on a GPU.
-        default = "tf32" if "tf32" in target.device.native_precisions else "float32"
+        # What `fit` does unless told otherwise: one device, an accelerator's coarser products, and XLA on a GPU.
+        default = next((name for name in ONLY_ON if name in target.device.native_precisions), "float32")
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
         plain = replace(plain, xla=always_compiles(trial.backend) or (not target.is_cpu and not cost["recurrent"]))
         plain_s = search.seconds_to_run(plain)
         search.reserve_s = plain_s + PEAK_S
         first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
-        if not search.consider(first):
+        # XLA would displace cuDNN's recurrent kernels.
+        if not search.consider(replace(first, xla=first.xla and (plain.xla or not cost["recurrent"]))):
             return
         _vary(search, target, largest or max(batch, LARGEST_BATCH), cost["recurrent"])
         best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
@@ -93,7 +94,7 @@ class _Search:
         self._bench, self.deadline = bench, deadline
         self._trial_s = self._rate = 0.0
         self.reserve_s = 0.0  # for what must follow the search
-        self.cut_short = False
+        self.cut_short, self._precision = False, ""
 
     @property
     def step_s(self) -> float:
@@ -110,9 +111,12 @@ class _Search:
         if self._rate and start + start_s + self._trial_s + self.reserve_s > self.deadline:
             self.cut_short = True
             return False
-        rate = self._bench.run([trial])[0].get("examples_per_second") or 0.0
+        (row,) = self._bench.run([trial])
+        rate = row.get("examples_per_second") or 0.0
         self._trial_s = time.monotonic() - start - start_s
-        if rate <= self._rate * WORTHWHILE:
+        # A model may keep to a precision of its own, and then this was the same setting again.
+        ignored = self._rate and trial.precision != self.best.precision and row.get("precision") == self._precision
+        if rate <= self._rate * WORTHWHILE or ignored:
             return False
-        self.best, self._rate = trial, rate
+        self.best, self._rate, self._precision = replace(trial, xla=row["xla"]), rate, row["precision"]
         return True

@@ -13,12 +13,14 @@ from studylib.results.export import readable
 _LIMITS = {"input": "input: handing each batch to the step takes longer than the step"}
 
 
-def settings(here: Any, cost: Any) -> list[str]:
+def settings(here: Any, cost: Any, failure: str = "") -> list[str]:
+    """`failure` is why a trial here failed, for another cause than time."""
     uncounted = [f"FLOPs are undercounted: there is no rule for {cost['uncounted_layers']}."] * bool(
         cost["uncounted_layers"]
     )
     if here is None:
-        return ["Nothing could be timed on this machine within the budget. Give a larger one.", *uncounted]
+        why = f". {failure}" if failure else " within the budget. Give a larger one."
+        return [f"Nothing could be timed on this machine{why}", *uncounted]
     how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
     sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
     if pd.notna(here.gain_over_fit):
@@ -39,11 +41,12 @@ def settings(here: Any, cost: Any) -> list[str]:
         if here.batch_size > here.plain_batch_size:
             sentences.append("A larger batch changes how a model converges, so retune the learning rate.")
     limited = isinstance(here.limited_by, str) and here.limited_by
-    sentences.append(
-        f"It is limited by {_LIMITS.get(here.limited_by, limited)}."
-        if limited
-        else "The budget left no time to find what limits it."
-    )
+    if limited:
+        sentences.append(f"It is limited by {_LIMITS.get(here.limited_by, limited)}.")
+    elif failure:
+        sentences.append(f"What limits it is unknown, because a trial failed. {failure}")
+    else:
+        sentences.append("The budget left no time to find what limits it.")
     if here.unstable:
         sentences.append("These timings were unstable: run again on a quiet machine before relying on them.")
     return [*sentences, *uncounted]
@@ -58,11 +61,9 @@ def time_text(row: Any) -> str:
 
 def cost_text(row: Any) -> str:
     if pd.isna(row["cost_usd"]):
-        return ""
+        return "only its electricity, which is unknown" * (row["way"] == "this machine")
     if row["way"] == "Kaggle":
         return f"free on Kaggle{', at best' * row['is_bound']}"
-    if row["way"] == "this machine" and pd.isna(row["energy_wh"]):
-        return "only its electricity"
     if row["is_bound"] and row["cost_usd"] < 0.01:  # a bound under a cent says nothing
         return str(row["way"])
     return (
@@ -81,6 +82,8 @@ def recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.Dat
         if in_time
         else f"the fastest known, though none surely finishes within {deadline}"
     )
+    if in_time and chosen.cost_usd.isna().all():
+        why = f"which needs no rent and finishes within {deadline}"
     described = [
         f"{words.device(row)} ({time_text(row)}; {cost_text(row)}; {row['origin']}{', unstable' * row['unstable']})"
         for row in chosen.to_dict("records")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from studylib.analysis.repeats import RATE, group_numbers, pool, require, settings
+from studylib.analysis.repeats import RATE, group_numbers, pool, require, series_keys
 from studylib.analysis.speedups import speedup
 
 FEWEST_COUNTS = 3
@@ -23,7 +23,7 @@ def _series(table: pd.DataFrame, count: str, value: str) -> list[pd.DataFrame]:
     require(table, [count, value])
     pooled = pool(table, value, also=[count])
     total = pooled.get("batch_size", 1) * pooled.get("n_devices", 1 if count == "n_replicas" else pooled[count])
-    keys = [*settings(pooled, without=[count, *_GROW_TOGETHER]), "_share"]
+    keys = [*series_keys(pooled, count, [value, *_GROW_TOGETHER]), "_share"]
     numbers = group_numbers(pooled.assign(_share=total / pooled[count] if "batch_size" in pooled else 0), keys)
     found = [part for _, part in pooled.assign(scaling_series=numbers).groupby("scaling_series")]
     whole = [part for part in found if len(part) > 1 and (part[count] == 1).any()]

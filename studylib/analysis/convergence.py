@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from studylib.analysis.repeats import group_numbers, settings
+from studylib.analysis.repeats import group_numbers, identity
 
 
 def to_target(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each set-up of convergence runs: means over those that `reached` the target, and how many did."""
     runs = runs[runs.status == "ok"]
-    numbers = group_numbers(runs, settings(runs))
+    numbers = group_numbers(runs, identity(runs))
     groups = runs.groupby(numbers)
     return runs.assign(
         **groups[["seconds_to_target", "epochs_to_target", "evaluation_s_to_target", "compile_s"]].transform("mean"),

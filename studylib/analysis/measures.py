@@ -1,16 +1,22 @@
 """The quantities that several claims are judged by. Each is a figure a device, or a pair of devices."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from operator import truediv
+from typing import Any
 
 import pandas as pd
 
-from studylib.analysis.amdahl import serial_fractions
+from studylib.analysis.amdahl import serial_fraction, serial_fractions
 from studylib.analysis.repeats import RATE, is_whole_device, pool
 from studylib.analysis.speedups import feeding_shares, precision_gains, ratio_by_workload
-from studylib.analysis.verdicts import Evidence, Figures
+from studylib.analysis.verdicts import Evidence, Figure, Figures, Support, figure, support_of
 from studylib.models.catalogue import native_image
 
 Measure = Callable[[Evidence], Figures]
+# How far a ratio may be off, where a side was run only once. These are assumptions, and the page says so.
+SINGLE_RUN_NOISE, UNSTABLE_NOISE = 0.05, 0.2
 
 CPU, GPU, TPU = (f"device_kind == '{kind}'" for kind in ("cpu", "gpu", "tpu"))
 ACCELERATOR = "device_kind in ['gpu', 'tpu']"
@@ -35,12 +41,50 @@ def whole(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.
     return rows[is_whole_device(rows)]
 
 
-def by_device(rows: pd.DataFrame, values: pd.Series) -> Figures:
-    """The median for each device, so that a device with many rows still has one vote."""
+def by_device(
+    rows: pd.DataFrame, values: pd.Series, ends: tuple[Any, Any] | None = None, measured: Any = False
+) -> Figures:
+    """The median for each device, so that a device with many rows still has one vote. Without `ends` it is exact."""
     names = rows.device_name.astype(object)
     if "baseline_device_name" in rows and len(rows):
         names = names.mask(names != rows.baseline_device_name, names + " / " + rows.baseline_device_name.astype(object))
-    return values.astype(float).groupby(names).median().dropna().to_dict()
+    bounds = pd.concat(ends or (values, values), axis=1).astype(float)
+    table = pd.DataFrame({"value": values.astype(float), "low": bounds.min(axis=1), "high": bounds.max(axis=1)})
+    table = table.assign(measured=measured).join(rows.filter(regex="^(baseline_)?(origin|source)$"))
+    found = {}
+    for name, part in table.dropna(subset="value").groupby(names):
+        interval = "exact" if ends is None else "measured" if part.measured.all() else "assumed"
+        origin, source = (_joined(part.filter(like=column).to_numpy().ravel()) for column in ("origin", "source"))
+        found[name] = figure(
+            part.value.median(), Support(part.low.median(), part.high.median(), interval, origin, source)
+        )
+    return found
+
+
+def _joined(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(part for name in names for part in name.split(", ") if part))
+
+
+def single_runs(rows: pd.DataFrame, values: pd.Series) -> Figures:
+    """For values that come with no interval of their own."""
+    noise = 1 + rows.unstable.map({False: SINGLE_RUN_NOISE, True: UNSTABLE_NOISE}).astype(float)
+    return by_device(rows, values, (values / noise, values * noise))
+
+
+def ratios(found: pd.DataFrame, change: Callable[[pd.Series], pd.Series] = lambda ratio: ratio) -> Figures:
+    """The pairs' speedups, or what `change` makes of them, with their intervals."""
+    noise = 1 + found.unstable.map({False: SINGLE_RUN_NOISE, True: UNSTABLE_NOISE}).astype(float)
+    low, high = found.speedup_low.fillna(found.speedup / noise), found.speedup_high.fillna(found.speedup * noise)
+    return by_device(found, change(found.speedup), (change(low), change(high)), found.speedup_low.notna())
+
+
+def divided(top: float, bottom: float) -> Figure:
+    """The two sides' relative errors are taken to be independent."""
+    sides, value = (support_of(top), support_of(bottom)), top / bottom
+    factor = math.exp(math.hypot(*(math.log(side.high / side.low) / 2 for side in sides)))
+    interval = min((side.interval for side in sides), key=["assumed", "measured", "exact"].index)
+    origin, source = _joined(side.origin for side in sides), _joined(side.source for side in sides)
+    return figure(value, Support(value / factor, value * factor, interval, origin, source))
 
 
 def pairs(
@@ -64,7 +108,7 @@ def speed_over(
 ) -> Measure:
     def measure(evidence: Evidence) -> Figures:
         found = pairs(whole(evidence, top, *both, task=task), whole(evidence, bottom, *both, task=task), same)
-        return by_device(found, found.speedup)
+        return ratios(found)
 
     return measure
 
@@ -75,19 +119,23 @@ def column_over(column: str, top: str, bottom: str, *both: str, task: str = "thr
     def measure(evidence: Evidence) -> Figures:
         ours, theirs = (whole(evidence, side, *both, task=task) for side in (top, bottom))
         found = pairs(ours, theirs, ("batch_size", "precision"), column)
-        return by_device(found, found.speedup)
+        return ratios(found)
 
     return measure
 
 
 def mapped(measure: Measure, change: Callable[[float], float]) -> Measure:
-    return lambda evidence: {on: change(value) for on, value in measure(evidence).items()}
+    def changed(value: float) -> Figure:
+        low, high = sorted(map(change, ((support := support_of(value)).low, support.high)))
+        return figure(change(value), replace(support, low=low, high=high))
+
+    return lambda evidence: {on: changed(value) for on, value in measure(evidence).items()}
 
 
 def quotient(top: Measure, bottom: Measure) -> Measure:
     def measure(evidence: Evidence) -> Figures:
         divisors = bottom(evidence)
-        return {on: value / divisors[on] for on, value in top(evidence).items() if on in divisors}
+        return {on: divided(value, divisors[on]) for on, value in top(evidence).items() if on in divisors}
 
     return measure
 
@@ -95,8 +143,10 @@ def quotient(top: Measure, bottom: Measure) -> Measure:
 def half_gain(*conditions: str, per_watt: bool = False) -> Measure:
     def measure(evidence: Evidence) -> Figures:
         rows = select(evidence, *conditions, "precision != 'tf32'", "~emulated")
-        found = precision_gains(rows.assign(per_joule=rows[RATE] / rows.power_w), "per_joule" if per_watt else RATE)
-        return by_device(found, found.speedup)
+        found = precision_gains(
+            *(rows.assign(per_joule=rows[RATE] / rows.power_w), "per_joule") if per_watt else [rows]
+        )
+        return ratios(found)
 
     return measure
 
@@ -109,7 +159,8 @@ def scaling(column: str, *conditions: str, count: int | None = None, largest: bo
         found = found.assign(efficiency=found.speedup / found.n_replicas)
         found = found[found.n_replicas == count] if count else found
         found = found.sort_values(column).drop_duplicates("device", keep="last") if largest else found
-        return by_device(found, found[column])
+        from_speedup = {"efficiency": truediv, "serial_fraction": serial_fraction}.get(column, lambda gain, _: gain)
+        return ratios(found, lambda gain: from_speedup(gain, found.n_replicas))
 
     return measure
 
@@ -117,7 +168,7 @@ def scaling(column: str, *conditions: str, count: int | None = None, largest: bo
 def feeding(*conditions: str) -> Measure:
     def measure(evidence: Evidence) -> Figures:
         found = feeding_shares(select(evidence, ACCELERATOR, "data != 'files'", *conditions))
-        return by_device(found, 100 * found.feeding_share)
+        return ratios(found, lambda share: 100 * (1 - share))
 
     return measure
 
@@ -126,11 +177,11 @@ def fits(batch: int, *conditions: str) -> Measure:
     """1 where that batch or a larger one ran, 0 where that batch or a smaller one ran out of memory."""
 
     def measure(evidence: Evidence) -> Figures:
-        rows = pd.concat([whole(evidence, *conditions, task=task) for task in ("throughput", "capacity")])
+        rows = pd.concat([whole(evidence, *conditions, task=task) for task in ("throughput", "capacity")]).reset_index()
         rows = rows[rows.memory_cap_gb.isna()]
         failed = rows[(rows.status == "oom") & (rows.batch_size <= batch)]
         ran = rows[(rows.status == "ok") & (rows.batch_size >= batch)]
-        return dict.fromkeys(failed.device_name, 0.0) | dict.fromkeys(ran.device_name, 1.0)
+        return {**by_device(failed, failed.batch_size * 0), **by_device(ran, ran.batch_size**0)}
 
     return measure
 
@@ -140,11 +191,12 @@ def price_over(kind: str, top: str, bottom: str) -> Measure:
 
     def measure(evidence: Evidence) -> Figures:
         prices = evidence.prices[(evidence.prices.kind == kind) & evidence.prices.is_evidence]
-        usd = prices.drop_duplicates("device").set_index("device").usd
+        first = prices.drop_duplicates("device").itertuples()
+        usd = {row.device: figure(row.usd, Support(row.usd, row.usd, "exact", row.origin, row.source)) for row in first}
         sides = (select(evidence, side).drop_duplicates("device") for side in (top, bottom))
         both = pd.merge(*(side[["device", "device_name"]] for side in sides), how="cross")
         return {
-            f"{row.device_name_x} / {row.device_name_y}": usd[row.device_x] / usd[row.device_y]
+            f"{row.device_name_x} / {row.device_name_y}": divided(usd[row.device_x], usd[row.device_y])
             for row in both.itertuples()
             if usd.get(row.device_x) and usd.get(row.device_y)
         }
@@ -166,4 +218,4 @@ def loss_ratios(top: pd.DataFrame, bottom: pd.DataFrame, same: Sequence[str], by
     keys = ["checkpoint", "dataset", "train_examples", "optimizer", *same]
     ours, theirs = (pool(losses(side, by), "validation_loss", also=["checkpoint"]) for side in (top, bottom))
     found = ratio_by_workload(ours, theirs, keys, "validation_loss")
-    return by_device(found, found.speedup)
+    return ratios(found)

@@ -1,5 +1,6 @@
 """Pooling the repeats of one configuration."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,15 +8,25 @@ import pandas as pd
 from scipy import stats
 
 from studylib.errors import StudyError
+from studylib.models.catalogue import MODELS
+from studylib.results.schema import DECLARED
 
 CONFIDENCE = 0.95
 RATE = "examples_per_second"
-# Rows that agree on all of these are repeats of each other.
+# Repeats of each other agree on all of these, on their knobs, and on every column that is not known.
 SETTINGS = (
     "origin", "source", "series", "device", "n_devices", "n_replicas", "pinned", "model", "workload", "task",
     "precision", "batch_size", "data", "dataset", "content_hash", "backend", "xla", "optimizer", "weights",
     "software", "libraries", "target_loss", "train_examples", "memory_cap_gb", "steps_per_execution",
+    "environment", "steps_an_update",
 )  # fmt: skip
+KNOBS = (*dict.fromkeys(knob for model in MODELS.values() for knob in model.defaults), "input_shape", "loss_name")
+# What analyses and figures add to a table. These describe a run, and are no settings of it.
+_DERIVED = re.compile(
+    r"(baseline|usd|speedup|serial_fraction|fitted|percent|hours|price|power_from)(_.*)?|.*_(usd|series|per_epoch)|_.*"
+    r"|runs|log_sd|differs|label|setup|network|format|flops_per_s|intensity|utilisation|bound|ridge|feeding_share"
+    r"|break_even_hours|step|epoch|train_loss|evaluation_s|minutes"
+)
 
 
 def require(table: pd.DataFrame, columns: Iterable[str]) -> None:
@@ -25,7 +36,28 @@ def require(table: pd.DataFrame, columns: Iterable[str]) -> None:
 
 def settings(table: pd.DataFrame, without: Iterable[str] = ()) -> list[str]:
     left_out = set(without)
-    return [name for name in SETTINGS if name in table and name not in left_out]
+    return [name for name in (*SETTINGS, *KNOBS) if name in table and name not in left_out]
+
+
+def unknown(table: pd.DataFrame, without: Iterable[str] = ()) -> list[str]:
+    """Columns that may be settings, for all that is known of them."""
+    left_out = set(without)
+    maybe = [name for name in table if name not in DECLARED and not _DERIVED.fullmatch(str(name))]
+    maybe = [name for name in maybe if name not in left_out and table[name].map(pd.api.types.is_hashable).all()]
+    return maybe + [name for name in ("other_columns", "learning_rate") if name in table and name not in left_out]
+
+
+def identity(table: pd.DataFrame, without: Iterable[str] = ()) -> list[str]:
+    """The columns on which repeats agree."""
+    left_out = list(without)
+    return [*settings(table, left_out), *unknown(table, left_out)]
+
+
+def series_keys(table: pd.DataFrame, along: str, without: Iterable[str] = ()) -> list[str]:
+    """The columns that stay fixed as `along` varies. An unknown one that changes with every step is no setting."""
+    left_out = [along, "learning_rate", *without]
+    fixed = [name for name in unknown(table, left_out) if (table.groupby(name)[along].nunique() > 1).any()]
+    return [*settings(table, left_out), *fixed]
 
 
 def group_numbers(table: pd.DataFrame, keys: list[str]) -> pd.Series:
@@ -39,8 +71,8 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     """A row a configuration, with the geometric mean of `value` over its runs.
 
     With two runs or more, `low` and `high` bound that mean between processes. A single run keeps the
-    interval of its own windows, which is narrower than the truth. `also` names more columns that tell
-    configurations apart.
+    interval of its own windows, which is narrower than the truth. Rows are repeats only if they agree
+    on every setting, on every column that is not known, and on the columns in `also`.
     """
     require(table, [value])
     if "log_sd" in table:
@@ -48,7 +80,7 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     rows = table[table[value] > 0]
     if "status" in rows:
         rows = rows[rows.status == "ok"]
-    groups = group_numbers(rows, list(dict.fromkeys([*settings(rows), *also])))
+    groups = group_numbers(rows, list(dict.fromkeys([*identity(rows, [value]), *also])))
     logs = np.log(rows[value].astype(float)).groupby(groups)
     runs, mean, sd = logs.transform("size"), logs.transform("mean"), logs.transform("std")
     half = stats.t.ppf((1 + CONFIDENCE) / 2, (runs - 1).to_numpy(float)) * sd / np.sqrt(runs)
@@ -74,7 +106,7 @@ def is_whole_device(rows: pd.DataFrame) -> pd.Series:
 def batch_series(rows: pd.DataFrame) -> pd.DataFrame:
     """Configurations measured at several batch sizes, with each speed as a share of the series' best."""
     pooled = pool(rows[is_whole_device(rows)])
-    pooled["batch_series"] = group_numbers(pooled, settings(pooled, without=["batch_size"]))
+    pooled["batch_series"] = group_numbers(pooled, series_keys(pooled, "batch_size"))
     rates = pooled.groupby("batch_series")[RATE]
     return pooled.assign(percent_of_best=100 * pooled[RATE] / rates.transform("max"))[rates.transform("size") > 1]
 

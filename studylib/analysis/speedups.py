@@ -1,12 +1,23 @@
 """Ratios of throughput, with intervals, naming all that differs between their two sides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from studylib.analysis.repeats import CONFIDENCE, RATE, group_numbers, is_whole_device, pool, require, settings
+from studylib.analysis.repeats import (
+    CONFIDENCE,
+    KNOBS,
+    RATE,
+    group_numbers,
+    identity,
+    is_whole_device,
+    pool,
+    require,
+    settings,
+    unknown,
+)
 from studylib.errors import StudyError
 
 WORKLOAD = ("model", "workload", "task")
@@ -18,19 +29,22 @@ def speedup(
     """Each configuration over the one that is the same but for `vary`, which there equals `baseline`.
 
     Settings in `free` may differ too. Of several baselines the closest is taken, then the fastest.
-    `value` is the column that is divided.
+    `value` is the column that is divided. An unknown column must agree too, unless it does so in no pair.
     """
     require(table, [vary])
     if unlike := {vary, *free} & set(WORKLOAD):
         raise StudyError(f"A ratio of unlike workloads means nothing. Keep {', '.join(sorted(unlike))} fixed.")
     pooled = pool(table, value, also=[vary])
     is_baseline = pooled[vary] == baseline
-    return _pair(pooled[~is_baseline], pooled[is_baseline], settings(pooled, without=[vary, *free]), value)
+    left_out = [vary, value, *free]
+    return _pair(
+        pooled[~is_baseline], pooled[is_baseline], settings(pooled, left_out), value, unknown(pooled, left_out)
+    )
 
 
 def ratio(rows: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
     """Each configuration in `rows` over the closest in `baseline`, whatever else differs but the workload."""
-    keys = [name for name in WORKLOAD if name in rows and name in baseline]
+    keys = _workload(rows, baseline)
     both = pd.concat([rows[keys], baseline[keys]]).drop_duplicates()
     if keys and len(both) > 1:
         named = "; ".join(" ".join(map(str, row)) for row in both.itertuples(index=False))
@@ -42,7 +56,18 @@ def ratio_by_workload(
     rows: pd.DataFrame, baseline: pd.DataFrame, same: Iterable[str] = ("batch_size",), value: str = RATE
 ) -> pd.DataFrame:
     """Each configuration in `rows` over the closest in `baseline` with its workload, and the columns in `same`."""
-    return _pair(pool(rows, value), pool(baseline, value), [name for name in (*WORKLOAD, *same) if name in rows], value)
+    return _pair(
+        pool(rows, value),
+        pool(baseline, value),
+        [*_workload(rows, baseline), *(name for name in same if name in rows)],
+        value,
+    )
+
+
+def _workload(rows: pd.DataFrame, baseline: pd.DataFrame) -> list[str]:
+    """In a table with no `workload`, the knobs say what was trained."""
+    shared = set(rows) & set(baseline)
+    return [name for name in (*WORKLOAD, *(() if "workload" in shared else KNOBS)) if name in shared]
 
 
 def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
@@ -51,7 +76,7 @@ def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
     Two stores from one machine, joined, compare its library, CUDA or backend versions.
     """
     pooled = pool(table).sort_values(RATE)
-    keys = settings(pooled, without=("backend", "xla", "software", "libraries"))
+    keys = settings(pooled, without=("backend", "xla", "software", "libraries", "environment"))
     is_slowest = ~group_numbers(pooled, keys).duplicated()
     return _pair(pooled[~is_slowest], pooled[is_slowest], keys)
 
@@ -66,20 +91,27 @@ def geometric_mean(values: Iterable[float]) -> float:
     return float(stats.gmean(list(values)))
 
 
-def _pair(rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str], value: str = RATE) -> pd.DataFrame:
-    named = [name for name in settings(rows) if name in baselines and name not in keys]
+def _pair(
+    rows: pd.DataFrame, baselines: pd.DataFrame, keys: list[str], value: str = RATE, if_shared: Sequence[str] = ()
+) -> pd.DataFrame:
+    implied = KNOBS if "workload" in keys else ()
+    named = [name for name in identity(rows, [value, *keys, *implied]) if name in baselines]
     carried = [*named, value, "runs", "log_sd", *(name for name in ("unstable", "device_name") if name in baselines)]
     groups = group_numbers(pd.concat([rows[keys], baselines[keys]], ignore_index=True), keys).to_numpy()
     left = rows.assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
     pairs = left.merge(baselines[carried].add_prefix("baseline_").assign(_group=groups[len(rows) :]), on="_group")
     differences: list[list[str]] = [[] for _ in range(len(pairs))]
+    unlike = np.zeros(len(pairs), bool)
     for name in named:
         ours, theirs = pairs[name], pairs[f"baseline_{name}"]
-        for position in np.flatnonzero((ours != theirs) & (ours.notna() | theirs.notna())):
+        differs = (ours != theirs) & (ours.notna() | theirs.notna())
+        for position in np.flatnonzero(differs):
             differences[position].append(name)
+        if name in if_shared and name != "other_columns":  # which may hold measurements too
+            unlike |= (differs & ((ours == theirs).groupby(pairs._group).transform("any"))).to_numpy(bool)
     pairs = pairs.copy().assign(
         differs=pd.Series(map(", ".join, differences), pairs.index, object), _distance=list(map(len, differences))
-    )
+    )[~unlike]
     pairs = pairs.sort_values(["_row", "_distance", f"baseline_{value}"], ascending=[True, True, False])
     pairs = pairs.drop_duplicates("_row").drop(columns=["_group", "_row", "_distance"]).reset_index(drop=True)
     if "unstable" in pairs and "baseline_unstable" in pairs:

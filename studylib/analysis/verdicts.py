@@ -1,12 +1,41 @@
 """What a claim is made of, and the one rule that turns its checks into a verdict."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple, dataclass, field
 
 import pandas as pd
 
 ABOUT = 0.2
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a figure rests on. Its `interval` is measured, assumed (for single runs), or exact."""
+
+    low: float
+    high: float
+    interval: str = "exact"
+    origin: str = ""
+    source: str = ""
+
+
+class Figure(float):
+    """A value that carries its `support`."""
+
+    support: Support
+
+
+def figure(value: float, support: Support) -> Figure:
+    found = Figure(value)
+    found.support = support
+    return found
+
+
+def support_of(value: float) -> Support:
+    return getattr(value, "support", Support(value, value))
+
+
 Figures = Mapping[str, float]  # what was compared, and the value found
 
 
@@ -15,16 +44,24 @@ class Evidence:
     rows: pd.DataFrame
     prices: pd.DataFrame  # for costing the rows
     stated: Mapping[str, float] = field(default_factory=dict)  # figures that are no rows: archives' aggregates, prices
+    study: str = ""  # the source, where this is the study's own data
 
 
 @dataclass(frozen=True)
 class Rule:
     text: str
     passes: Callable[[float], bool]
+    inside: float | None = None  # a value that passes, if the rule has two ends
+
+    def outcome(self, low: float, high: float) -> str:
+        """For a figure that lies anywhere between the two."""
+        ends = self.passes(low), self.passes(high)
+        spans_it = self.inside is not None and low < self.inside < high
+        return "passes" if all(ends) else "undecided" if any(ends) or spans_it else "fails"
 
 
 def about(value: float) -> Rule:
-    return Rule(f"about {value:g}", lambda found: abs(found - value) <= ABOUT * value)
+    return Rule(f"about {value:g}", lambda found: abs(found - value) <= ABOUT * value, value)
 
 
 def above(value: float) -> Rule:
@@ -36,7 +73,7 @@ def below(value: float) -> Rule:
 
 
 def between(low: float, high: float) -> Rule:
-    return Rule(f"{low:g} to {high:g}", lambda found: low <= found <= high)
+    return Rule(f"{low:g} to {high:g}", lambda found: low <= found <= high, (low + high) / 2)
 
 
 @dataclass(frozen=True)
@@ -47,6 +84,7 @@ class Part:
     rule: Rule
     measure: Callable[[Evidence], Figures]
     stated: str = ""  # its key in `Evidence.stated`
+    restates: bool = False  # the study worked the claim out from the figures that it gives, so they cannot refute it
 
 
 @dataclass(frozen=True)
@@ -64,21 +102,39 @@ def claims_on(*hardware: str) -> Callable[..., Claim]:
 
 
 def checks(claim: Claim, evidence: Evidence) -> pd.DataFrame:
-    """A row for each figure that the evidence gives for a part of the claim."""
+    """A row for each figure that the evidence gives for a part of the claim, with its `outcome`."""
     found = []
     for part in claim.parts:
         figures = dict(part.measure(evidence)) if len(evidence.rows) else {}
         if part.stated in evidence.stated:
-            figures[""] = evidence.stated[part.stated]
-        found += [
-            (part.quantity, part.rule.text, on, value, bool(part.rule.passes(value)))
-            for on, value in figures.items()
-            if math.isfinite(value)
-        ]
-    return pd.DataFrame(found, columns=["quantity", "rule", "on", "value", "passes"])
+            value = evidence.stated[part.stated]
+            figures[""] = figure(value, Support(value, value, "exact", "published", evidence.study))
+        for on, value in figures.items():
+            if math.isfinite(value):
+                support = support_of(value)
+                circular = part.restates and evidence.study
+                outcome = "arithmetic" if circular else part.rule.outcome(support.low, support.high)
+                row = part.quantity, part.rule.text, on, float(value), outcome == "passes", outcome
+                found.append((*row, *astuple(support), len(claim.parts)))
+    columns = ["quantity", "rule", "on", "value", "passes", "outcome", "low", "high", "interval", "origin", "source"]
+    return pd.DataFrame(found, columns=[*columns, "parts"])
+
+
+def part_verdict(outcomes: Iterable[str]) -> str:
+    """From its figures' outcomes. A device within the noise leaves a part open, unless another refutes it."""
+    found = set(outcomes)
+    if "fails" in found:
+        return "mixed" if "passes" in found else "does not hold"
+    by_outcome = {"undecided": "undecided", "passes": "holds", "arithmetic": "arithmetic only"}
+    return next((by_outcome[outcome] for outcome in by_outcome if outcome in found), "not tested")
 
 
 def verdict(found: pd.DataFrame) -> str:
-    if found.empty:
-        return "not tested"
-    return "holds" if found.passes.all() else "mixed" if found.passes.any() else "does not hold"
+    """A claim holds only if every part was tested and holds. One part that does not hold refutes it."""
+    parts = [part_verdict(outcomes) for _, outcomes in found.groupby("quantity").outcome]
+    for worst in ("does not hold", "mixed", "undecided"):
+        if worst in parts:
+            return worst
+    if "holds" in parts:
+        return "holds" if parts.count("holds") == found.parts.iloc[0] else "partly tested"
+    return "arithmetic only" if parts else "not tested"

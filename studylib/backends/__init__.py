@@ -1,7 +1,7 @@
 """All that differs by framework: an entry here, which any process may read, and a module, which only a worker imports.
 
-A module provides `BackendStepper`, `accelerators`, `library_versions`, `start_devices`, `kernel`, `KERNELS`,
-`Fitter`, `profiled_ops` and `failure_status`.
+A module provides `BackendStepper`, `accelerators`, `library_versions`, `start_devices`, `kernel`, `KERNELS`
+and `Fitter`.
 """
 
 import importlib

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,39 +11,55 @@ import keras
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from studylib.backends import keras_shared
+from studylib.backends import cuda, hlo, keras_shared
 from studylib.backends.keras_shared import KerasStepper, training_loss
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
-from studylib.models.build import build as build_recipe
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
 
+_MEMORY_FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 State = tuple[list[Any], list[Any], list[Any]]  # trainable, non-trainable and optimizer variables
 
 
 def accelerators() -> list[dict[str, Any]]:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     return [
         {
             "kind": device.platform,
             "name": device.device_kind,
-            "generation": int(str(getattr(device, "compute_capability", "0")).split(".")[0]),
+            "generation": _generation(str(getattr(device, "compute_capability", ""))),
+            "fault": keras_shared.fault_of(partial(_convolve, device)),
         }
         for device in jax.local_devices()
         if device.platform != "cpu"
     ]
 
 
+def _generation(capability: str) -> int:
+    """NVIDIA's is such as 8.6. AMD's, such as gfx942, says nothing on that scale."""
+    return int(major) if (major := capability.partition(".")[0]).isdigit() else 0
+
+
+def _convolve(device: Any) -> None:
+    images, filters = jax.device_put((np.ones((1, 4, 8, 8), np.float32), np.ones((4, 4, 3, 3), np.float32)), device)
+    jax.block_until_ready(jax.lax.conv(images, filters, (1, 1), "SAME"))
+
+
 def library_versions() -> dict[str, str]:
-    return {"runtime": " ".join(jax.local_devices()[0].client.platform_version.split())}
+    return {"runtime": " ".join(jax.local_devices()[0].client.platform_version.split()), **cuda.loaded_versions()}
+
+
+def _multiply_in(precision: str) -> None:
+    """Left alone, JAX multiplies float32 in TF32 on a GPU and in bfloat16 on a TPU."""
+    jax.config.update("jax_default_matmul_precision", {"float32": "float32", "tf32": "tensorfloat32"}.get(precision))
 
 
 def start_devices(trial: Trial) -> Mesh:
-    # Left alone, JAX takes only three quarters of a card, and TensorFlow nearly all.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.93")
-    if trial.precision in ("float32", "tf32"):
-        # Left alone, JAX multiplies float32 in TF32 on a GPU and in bfloat16 on a TPU.
-        jax.config.update("jax_default_matmul_precision", "tensorfloat32" if trial.precision == "tf32" else "float32")
+    # Left alone, JAX takes only three quarters of a card, and TensorFlow nearly all. It refuses both names at once.
+    if not any(map(os.environ.get, _MEMORY_FRACTIONS)):
+        os.environ[_MEMORY_FRACTIONS[0]] = "0.93"
+    _multiply_in(trial.precision)
     if trial.device_kind == "cpu":
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", trial.n_replicas)
@@ -69,8 +85,7 @@ def profiler(folder: str) -> Any:
     return jax.profiler.trace(folder)
 
 
-Fitter, KERNELS, failure_status = keras_shared.Fitter, keras_shared.KERNELS, keras_shared.failure_status
-profiled_ops = partial(keras_shared.ops_under, profiler)
+Fitter, KERNELS = keras_shared.Fitter, keras_shared.KERNELS
 
 
 class BackendStepper(KerasStepper):
@@ -80,9 +95,9 @@ class BackendStepper(KerasStepper):
         mesh = start_devices(trial)
         self._split = NamedSharding(mesh, PartitionSpec("batch"))
         copied = NamedSharding(mesh, PartitionSpec())
-        self.recipe = build() if build else build_recipe(trial)
-        model = self._model = self.recipe.model
-        model.optimizer.build(model.trainable_variables)
+        self._build(trial, build)
+        _multiply_in(self.precision)
+        model = self._model
         groups = (model.trainable_variables, model.non_trainable_variables, model.optimizer.variables)
         self._state: Any = jax.device_put(tuple([v.value for v in group] for group in groups), copied)
         self._loss = 0.0
@@ -120,7 +135,18 @@ class BackendStepper(KerasStepper):
     def updates(self) -> int:
         optimizer = self._model.optimizer
         with keras.StatelessScope(list(zip(optimizer.variables, self._state[2], strict=True))):
-            return int(keras.ops.convert_to_tensor(optimizer.iterations))
+            return int(keras.ops.convert_to_tensor(self._counting._iterations))
+
+    def profiled_ops(self, work: Callable[[], None]) -> Iterator[tuple[str, float]]:
+        """A profile names only instructions, such as `fusion.7`. The compiled program says what each computes."""
+        batch = self.place(self.recipe.batch(self._trial.global_batch_size, 0))
+        doing = hlo.origins(self._step.lower(self._state, batch).compile().as_text())
+        profile = jax.profiler.ProfileData.from_serialized_xspace(keras_shared.profile_of(profiler, work))
+        prefix = "/host:" if self._trial.device_kind == "cpu" else "/device:"
+        for line in (line for plane in profile.planes if plane.name.startswith(prefix) for line in plane.lines):
+            for event in line.events:
+                if name := dict(event.stats).get("hlo_op") or (line.name == "XLA Ops" and hlo.name_in(event.name)):
+                    yield doing.get(name, name), event.duration_ns / 1e9
 
     def predict(self, inputs: Any) -> Any:
         return jax.device_get(self._forward(self._state[0], self._state[1], self.place(inputs)))

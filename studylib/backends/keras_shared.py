@@ -2,21 +2,22 @@
 
 import contextlib
 import math
-import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from studylib.backends import always_compiles, failures
 from studylib.backends.stepper import Stepper
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
 from studylib.models.build import build
 from studylib.models.cost import Trace, step_cost
+from studylib.models.recipe import Recipe
 from studylib.trial import Trial
 
 with contextlib.suppress(ImportError):
@@ -24,12 +25,6 @@ with contextlib.suppress(ImportError):
 
 LARGEST_DATA_BYTES = 400e6
 KERNELS = {"product": keras.ops.matmul, "read": lambda array: keras.ops.sum(array, axis=1), "copy": keras.ops.negative}
-_OUT_OF_MEMORY = re.compile(r"ResourceExhausted|RESOURCE_EXHAUSTED|MemoryError|[Oo]ut of memory|bad_alloc")
-_UNSUPPORTED = re.compile(r"UnimplementedError|UNIMPLEMENTED|No OpKernel|No registered .* OpKernel")
-
-
-def failure_status(error_text: str) -> str:
-    return "oom" if _OUT_OF_MEMORY.search(error_text) else "unsupported" if _UNSUPPORTED.search(error_text) else "error"
 
 
 def training_loss(model: keras.Model, batch: Batch) -> Any:
@@ -39,6 +34,14 @@ def training_loss(model: keras.Model, batch: Batch) -> Any:
 
 class KerasStepper(Stepper):
     trace: Trace
+
+    def _build(self, trial: Trial, given: Callable[[], Recipe] | None) -> None:
+        self.recipe, self._trial = given() if given else build(trial), trial
+        self._model, self.precision = self.recipe.model, self.recipe.precision
+        self._model.optimizer.build(self._model.trainable_variables)
+        # Its public `iterations` counts whole updates, which may be of several steps.
+        self._counting = getattr(self._model.optimizer, "inner_optimizer", self._model.optimizer)
+        self.steps_an_update = self._counting.gradient_accumulation_steps or 1
 
     def parameters(self) -> int:
         return self.recipe.model.count_params()
@@ -66,7 +69,9 @@ class Fitter:
         recipe, self._trial = build(trial), trial
         self._model, self._batch = recipe.model, recipe.batch(trial.batch_size, trial.seed)
         self._model.jit_compile, self._model.steps_per_execution = trial.xla, trial.steps_per_execution
-        self.parameters = self._model.count_params()
+        # Keras turns XLA off for a model that it does not suit.
+        self.xla = bool(self._model.jit_compile) or always_compiles(trial.backend)
+        self.parameters, self.precision = self._model.count_params(), recipe.precision
         batch_bytes = sum(array.nbytes for array in keras.tree.flatten(self._batch))
         self.most_calls = int(LARGEST_DATA_BYTES / trial.steps_per_execution / batch_bytes)
 
@@ -80,30 +85,18 @@ class Fitter:
         return sorted(stopwatch.ends)
 
 
-def ops_under(profiler: Callable[[str], Any], work: Callable[[], None], kind: str) -> Iterator[tuple[str, float]]:
-    """Each op's name and seconds on a device of that `kind`."""
+def profile_of(profiler: Callable[[str], Any], work: Callable[[], None]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         with profiler(folder):
             work()
-        profile = b"".join(path.read_bytes() for path in Path(folder).rglob("*.xplane.pb"))
-    return _ops(profile, "/host:" if kind == "cpu" else "/device:")
+        return b"".join(path.read_bytes() for path in Path(folder).rglob("*.xplane.pb"))
 
 
-def _ops(profile: bytes, plane_prefix: str) -> Iterator[tuple[str, float]]:
-    """Both backends write the same format, in which ops lie among the runtime's own events."""
-    from tensorflow.tsl.profiler.protobuf import xplane_pb2
-
-    for plane in xplane_pb2.XSpace.FromString(profile).planes:
-        if not plane.name.startswith(plane_prefix):
-            continue
-        for line in plane.lines:
-            for event in line.events:
-                about = plane.event_metadata[event.metadata_id]
-                stats = {plane.stat_metadata[stat.metadata_id].name: stat for stat in event.stats}
-                if stat := stats.get("hlo_op") or stats.get("tf_op"):
-                    name = (stat.str_value or plane.stat_metadata[stat.ref_value].name).rpartition(":")[2]
-                elif line.name == "XLA Ops" or about.name.endswith(f":{about.display_name}"):
-                    name = about.display_name or about.name
-                else:
-                    continue
-                yield name, event.duration_ps / 1e12
+def fault_of(probe: Callable[[], object]) -> str:
+    """Why a backend that lists a device cannot use it. A device that is only full can be used later."""
+    try:
+        probe()
+    except Exception as error:
+        text = " ".join(f"{type(error).__name__}: {error}".split())
+        return "" if failures.status(text) == "oom" else text[-300:]
+    return ""

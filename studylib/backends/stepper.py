@@ -1,7 +1,7 @@
 """What a backend must provide for a model to be trained and timed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from studylib.datasets.synthetic import Batch
@@ -12,6 +12,9 @@ class Stepper(ABC):
     """Takes whole training steps. `step` and `repeat` may return before the device has finished."""
 
     recipe: Any  # the model, and its `batch(size, seed)`
+    precision: str  # that the layers compute in
+    steps_an_update = 1  # more where the optimizer accumulates gradients
+    notes: tuple[str, ...] = ()  # for the row
 
     @abstractmethod
     def __init__(self, trial: Trial, build: Callable[[], Any] | None = None) -> None:
@@ -31,7 +34,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def updates(self) -> int:
-        """How many weight updates the optimizer has applied."""
+        """How many steps the optimizer has taken in: applied, or accumulated."""
 
     @abstractmethod
     def predict(self, inputs: Any) -> Any:
@@ -48,6 +51,14 @@ class Stepper(ABC):
     @abstractmethod
     def cost(self, batch_size: int) -> dict[str, Any]:
         """The FLOPs and bytes of one step, without taking it."""
+
+    @abstractmethod
+    def profiled_ops(self, work: Callable[[], None]) -> Iterable[tuple[str, float]]:
+        """For each op that `work` runs on the device: a name that tells its kind, and its seconds."""
+
+    def explain(self, error: Exception) -> None:
+        """Raises `TrialFailed` in place of an error that the backend can put better."""
+        return
 
     def step(self, batch: Batch) -> None:
         self.repeat(self.place(batch), 1)

@@ -1,33 +1,41 @@
 """The training step in TensorFlow, replicated by `tf.distribute`."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from studylib.backends import keras_shared
+from studylib.backends import cuda, failures, keras_shared
 from studylib.backends.keras_shared import KerasStepper, training_loss
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
-from studylib.models.build import build as build_recipe
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
 
 
 def accelerators() -> list[dict[str, Any]]:
-    found = []
-    for gpu in tf.config.list_physical_devices("GPU"):
+    found, gpus = [], tf.config.list_physical_devices("GPU")
+    for gpu in gpus:
+        tf.config.experimental.set_memory_growth(gpu, True)
+    for index, gpu in enumerate(gpus):
         details = tf.config.experimental.get_device_details(gpu)
         major, _minor = details.get("compute_capability") or (0, 0)
-        found.append({"kind": "gpu", "name": details.get("device_name", "GPU"), "generation": major})
+        fault = keras_shared.fault_of(partial(_convolve, f"GPU:{index}"))
+        found.append({"kind": "gpu", "name": details.get("device_name", "GPU"), "generation": major, "fault": fault})
     return found
 
 
+def _convolve(device: str) -> None:
+    """A card that is listed may still lack TensorFlow's own kernels, or cuDNN's."""
+    with tf.device(device):
+        tf.nn.relu(tf.nn.conv2d(tf.random.normal((1, 8, 8, 4)) * 2, tf.ones((3, 3, 4, 4)), 1, "SAME")).numpy()
+
+
 def library_versions() -> dict[str, str]:
-    info = tf.sysconfig.get_build_info()
-    return {name: str(info[f"{name}_version"]) for name in ("cuda", "cudnn") if f"{name}_version" in info}
+    return cuda.loaded_versions()
 
 
 def start_devices(trial: Trial) -> tf.distribute.Strategy:
@@ -69,8 +77,7 @@ def profiler(folder: str) -> Any:
     return tf.profiler.experimental.Profile(folder)
 
 
-Fitter, KERNELS, failure_status = keras_shared.Fitter, keras_shared.KERNELS, keras_shared.failure_status
-profiled_ops = partial(keras_shared.ops_under, profiler)
+Fitter, KERNELS = keras_shared.Fitter, keras_shared.KERNELS
 
 
 class BackendStepper(KerasStepper):
@@ -80,13 +87,37 @@ class BackendStepper(KerasStepper):
         self._replicas = trial.n_replicas
         self._strategy = start_devices(trial)
         with self._strategy.scope():
-            self.recipe = build() if build else build_recipe(trial)
-            self._model = self.recipe.model
-            self._model.optimizer.build(self._model.trainable_variables)
+            self._build(trial, build)
+        if trial.xla and trial.task != "cost":
+            self._prepare_for_xla()
         self._loss = tf.zeros(())
         self._step = self._replicated_step(trial.xla) if self._replicas > 1 else self._single_step(trial.xla)
         self._loop = tf.function(self._steps, autograph=False)
         self._forward = tf.function(self._infer, jit_compile=trial.xla, autograph=False)
+
+    def _against_xla(self) -> list[Any]:
+        return [layer for layer in self._model._flatten_layers() if not layer.supports_jit]
+
+    def _prepare_for_xla(self) -> None:
+        """XLA cannot compile cuDNN's recurrent kernels, and a row that says XLA must have run with it."""
+        if self._trial.xla_if_able and (layers := self._against_xla()):
+            raise _without_xla(f"XLA does not suit {_named(layers)}")
+        for layer in self._model._flatten_layers():
+            if getattr(layer, "use_cudnn", False):
+                layer.use_cudnn = False
+                self.notes = ("Under XLA, its recurrent layers ran without cuDNN.",) * (
+                    self._trial.device_kind == "gpu"
+                )
+
+    def explain(self, error: Exception) -> None:
+        if self._trial.xla and (found := re.search(r"compile graph.*? on XLA_\w+: (\w+)", str(error), re.DOTALL)):
+            layers = [layer for layer in self._against_xla() if not hasattr(layer, "use_cudnn")]
+            raise _without_xla(f"XLA cannot compile {_named(layers) or f'the op {found[1]}'}") from error
+
+    def profiled_ops(self, work: Callable[[], None]) -> Iterator[tuple[str, float]]:
+        return _ops(
+            keras_shared.profile_of(profiler, work), "/host:" if self._trial.device_kind == "cpu" else "/device:"
+        )
 
     def _gradients(self, batch: Batch) -> tuple[tf.Tensor, list[Any]]:
         with tf.GradientTape() as tape:
@@ -150,10 +181,38 @@ class BackendStepper(KerasStepper):
         return float(self._loss)
 
     def updates(self) -> int:
-        return int(self._model.optimizer.iterations.numpy())
+        return int(self._counting._iterations.numpy())
 
     def predict(self, inputs: Any) -> Any:
         return tf.nest.map_structure(np.asarray, self._forward(inputs))
 
     def weights(self) -> list[Any]:
         return [variable.numpy() for variable in self._model.trainable_variables]
+
+
+def _named(layers: list[Any]) -> str:
+    return ", ".join(f"the layer {layer.name} ({type(layer).__name__})" for layer in layers[:3])
+
+
+def _without_xla(cause: str) -> TrialFailed:
+    return TrialFailed("unsupported", f"{cause}{failures.WITHOUT_XLA}")
+
+
+def _ops(profile: bytes, plane_prefix: str) -> Iterator[tuple[str, float]]:
+    """Ops lie among the runtime's own events."""
+    from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+    for plane in xplane_pb2.XSpace.FromString(profile).planes:
+        if not plane.name.startswith(plane_prefix):
+            continue
+        for line in plane.lines:
+            for event in line.events:
+                about = plane.event_metadata[event.metadata_id]
+                stats = {plane.stat_metadata[stat.metadata_id].name: stat for stat in event.stats}
+                if stat := stats.get("hlo_op") or stats.get("tf_op"):
+                    name = (stat.str_value or plane.stat_metadata[stat.ref_value].name).rpartition(":")[2]
+                elif line.name == "XLA Ops" or about.name.endswith(f":{about.display_name}"):
+                    name = about.display_name or about.name
+                else:
+                    continue
+                yield name, event.duration_ps / 1e12

@@ -8,6 +8,14 @@ from studylib import paths
 
 # Variants such as the "RTX 6000 Ada" or "RTX 3090 Ti" share a number with a listed card, but not its speed.
 _OTHER_CARD = r"(?! ?(?:ada|ti\b|d\b|laptop|mobile|super|blackwell))"
+_COUNT, _TIMES = r"(?P<count>[1-9]\d{0,2})", r"[x*\u00d7]"
+_COUNTED = (
+    rf"{_COUNT}\s*{_TIMES}(?!eon)[\s_-]*(?P<name>\w.*)",
+    rf"(?P<name>.*?(?:\d|(?<!pcie)[\s_-]|\dgb|ti))\(?{_TIMES}\s*{_COUNT}\)?",
+    rf"(?P<name>.+?)\s*(?:\(|:\s*){_COUNT}\s*(?:{_TIMES}|gpus?|cards?|(?<=:\d)|(?<=:\d\d))\)?",
+    r"(?P<count>[1-9]\d?|two|four|eight|dual|quad)[\s-]+(?!x\b|v?cores?\b|v?cpus?\b|gb\b)(?P<name>[a-z].*)",
+)
+_COUNT_WORDS = {"two": 2, "dual": 2, "four": 4, "quad": 4, "eight": 8}
 
 
 @cache
@@ -23,10 +31,24 @@ def identify(name: str) -> tuple[str, str]:
     for device, entry in catalogue().items():
         pattern = entry["pattern"] and entry["pattern"] + _OTHER_CARD
         if name.lower() in (device, entry["name"].lower()) or (
-            pattern and " mig " not in words and re.search(rf"(?:\b|(?<=gtx)|(?<=rtx)){pattern}\b", words)
+            pattern and not is_slice(name) and re.search(rf"(?:\b|(?<=gtx)|(?<=rtx)){pattern}\b", words)
         ):
             return device, entry["name"]
     return name, name
+
+
+def is_slice(name: str) -> bool:
+    """A MIG instance, a virtual GPU or a stated share: never as fast as its card."""
+    return bool(re.search(r"(?i)\bmig\b|\dg\.\d+gb|\bgrid\b|vgpu|\d[a-z]?-\d+[abcq]\b|\b1/\d|\bhalf\b|slice", name))
+
+
+def counted(name: str) -> tuple[int | None, str]:
+    """The count that a name such as `8x V100` or `T4 (x2)` gives, and the name without it."""
+    if not any(name.lower() == entry["name"].lower() for entry in catalogue().values()):
+        for form in _COUNTED:
+            if found := re.fullmatch(form, name.strip(), re.IGNORECASE):
+                return _COUNT_WORDS.get(found["count"].lower()) or int(found["count"]), found["name"].strip()
+    return None, name
 
 
 def kind(device: str) -> str | None:

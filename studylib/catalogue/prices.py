@@ -1,5 +1,7 @@
 """Prices: the user's own, then the published defaults."""
 
+import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,27 @@ from studylib import spreadsheet
 from studylib.catalogue import cited, devices
 from studylib.errors import StudyError
 
-_KINDS = {
+_KINDS: dict[str, tuple[str, ...]] = {
     "on_demand_hour": ("on demand", "on demand per hour", "hourly", "usd per hour"),
     "preemptible_hour": ("preemptible", "preemptible per hour", "spot"),
     "purchase": ("purchase price", "buy"),
 }
-_HEADINGS = {"device": ("gpu", "card", "hardware"), "kind": (), "usd": ("price", "price usd"), **_KINDS}
+_KINDS = {kind: (*names, *(f"{name} usd" for name in (kind, *names))) for kind, names in _KINDS.items()}
+_HEADINGS = {
+    "device": ("gpu", "card", "hardware"),
+    "kind": (),
+    "currency": (),
+    "n_devices": ("gpus", "count"),
+    "usd": ("price", "price usd"),
+    **_KINDS,
+}
 _KIND_BY_KEY = {spreadsheet.key(name): kind for kind, others in _KINDS.items() for name in (kind, *others)}
+
+_OTHER_CURRENCY = re.compile(
+    r"[\u00a3\u00a5\u20a0-\u20cf\u5143\u5186]|\b(?!US)[A-Z]{1,2}\$"
+    r"|(?<![^\W_])(?i:eur(?:os?)?|gbp|pounds|jpy|yen|cny|rmb|yuan|inr|rupees"
+    r"|chf|cad|aud|nzd|sek|nok|dkk|kr|pln|z\u0142|czk|huf|brl|mxn|krw|rub|sgd|hkd|twd|zar|ils|aed)(?![^\W_]|-\w)"
+)
 
 
 def load(own: str | Path | list[dict[str, Any]] | None = None) -> pd.DataFrame:
@@ -27,10 +43,20 @@ def load(own: str | Path | list[dict[str, Any]] | None = None) -> pd.DataFrame:
 
 
 def read(path: Path) -> pd.DataFrame:
-    """Either `device, kind, usd`, or a row a device with a column for each kind."""
+    """Either `device, kind, usd`, or a column for each kind. The price of several cards is divided among them."""
+    for sheet, text in spreadsheet.sheets(path):
+        if found := _OTHER_CURRENCY.search(text):
+            number = text.count("\n", 0, found.start()) + 1
+            raise StudyError(
+                f"{sheet}, line {number}: it names the currency {found[0]}, and studylib has no rates of exchange. "
+                "Give the prices in US dollars."
+            )
     prices: dict[tuple[str, str], float] = {}
     for line in spreadsheet.read_table(path, _HEADINGS, ["device"], ["usd", *_KINDS]):
-        device, _ = devices.identify(line.text("device", required=True))
+        count, name = devices.counted(line.text("device", required=True))
+        device, count = devices.identify(name)[0], line.count(count)
+        if line.text("currency").upper() not in ("", "$", "USD", "US$"):
+            raise line.refuse(f"the currency is {line.text('currency')}. Give the prices in US dollars.")
         given = {kind: line.value(kind, zero=True) for kind in _KINDS}
         if "usd" in line.cells and "kind" not in line.cells:
             raise StudyError(
@@ -42,7 +68,7 @@ def read(path: Path) -> pd.DataFrame:
                 raise line.refuse(f"kind is {line.text('kind')!r}. Choose from: {', '.join(_KINDS)}.")
             given[named] = line.value("usd", required=True, zero=True)
         for kind, usd in given.items():
-            if usd is not None and prices.setdefault((device, kind), usd) != usd:
+            if usd is not None and not math.isclose(prices.setdefault((device, kind), usd / count), usd / count):
                 raise line.refuse(f"{device} already has another {kind} price. Keep one.")
     if not prices:
         raise StudyError(f"{path} holds no price. Give the columns device, kind and usd.")

@@ -110,7 +110,8 @@ def advise(model: str, as_json: bool, **flags: Any) -> None:
 
 @main.command("import")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--device", metavar="NAME", help="For a log that names none.")
+@click.option("--device", metavar="NAME", help="For a log or a table that names none.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="For a table whose numbers leave it open.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="For a log or a table that states none.")
 @options.out
 def import_files(files: tuple[Path, ...], **flags: Any) -> None:
@@ -119,7 +120,7 @@ def import_files(files: tuple[Path, ...], **flags: Any) -> None:
     for outcome in outcomes.itertuples():
         if outcome.refusal:
             tell(f"Error: {outcome.refusal}")
-        else:
+        if outcome.added or outcome.known or not outcome.refusal:
             click.echo(f"{outcome.path}: {outcome.added} added, {outcome.known} already stored.")
     if any(outcomes.refusal):
         raise SystemExit(2)
@@ -152,7 +153,7 @@ def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
     if as_json or style == "json":
         _print_json(rows)
     elif style == "csv":
-        click.echo(_export().to_csv(rows), nl=False)
+        click.echo(_export().to_csv(rows, lists=True), nl=False)
     elif len(rows):
         click.echo(_export().to_text(rows))
 
@@ -181,6 +182,20 @@ def devices(as_json: bool, out: Path) -> None:
         click.echo(json.dumps(row) if as_json else line)
     if len(found) == 1 and not found.attrs["problems"] and not as_json:
         click.echo("No GPU or TPU was found.")
+
+
+@main.command()
+@click.option("--device", metavar="cpu|gpu:N|tpu", help="[default: all]")
+@options.as_json
+@options.out
+def check(device: str | None, as_json: bool, out: Path) -> None:
+    """Try every hardware path here, within three minutes. Paste the lines into a bug report."""
+
+    def print_line(rows: Any) -> None:
+        click.echo("{status:7} {device:6} {backend:11} {check}: {detail}".format(**rows.iloc[0]))
+
+    if (api.check(device, on_row=_print_json if as_json else print_line).status == "failed").any():
+        raise SystemExit(1)
 
 
 def _export() -> Any:

@@ -1,5 +1,6 @@
 """Real data, as batches on the host."""
 
+import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +9,7 @@ import numpy as np
 
 from studylib.datasets import fashion_mnist
 from studylib.datasets.synthetic import Batch
+from studylib.errors import StudyError
 from studylib.trial import Trial
 
 
@@ -48,6 +50,8 @@ def _scaled(split: tuple[np.ndarray, ...], rows: np.ndarray | slice) -> Batch:
 
 def open_feed(trial: Trial) -> Feed:
     if trial.data in ("files", "shards"):
+        if not importlib.util.find_spec("tensorflow"):
+            raise StudyError("Images are read through tf.data, under any backend. Run `pip install tensorflow-cpu`.")
         from studylib.datasets.image_feed import ImageFeed
 
         return ImageFeed(trial)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import tarfile
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from studylib.trial import digest
 STAND_IN = "digit_jpegs"
 HELD_OUT_EVERY = 7
 _EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+_SPLIT = re.compile(r"(?i)(?:seg_)?(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|pred)(?:[_-]?(?:set|images))?")
 _FLOWERS_URL = "https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz"
 _FLOWERS_SHA256 = "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d9c"
 _STAND_IN_IMAGES, _STAND_IN_SIDE = 700, 256
@@ -36,10 +38,12 @@ def flowers_folder() -> Path:
 def fetch_flowers() -> Path:
     folder = flowers_folder()
     if not folder.is_dir():
-        archive = downloads.download(_FLOWERS_URL, _FLOWERS_SHA256, paths.cache() / "flower_photos.tgz")
+        was_there = (archive := paths.cache() / "flower_photos.tgz").exists()
+        downloads.download(_FLOWERS_URL, _FLOWERS_SHA256, archive)
         with tarfile.open(archive) as packed:
             made_whole(folder.parent, lambda scratch: packed.extractall(scratch, filter="data"))
-        archive.unlink()
+        if not was_there:
+            archive.unlink()
     return folder
 
 
@@ -98,11 +102,21 @@ def is_image(name: str) -> bool:
     return Path(name).suffix.lower() in _EXTENSIONS and not _is_clutter(name)
 
 
+def is_split(folder: Path) -> bool:
+    """Whether it is named as a part of a data set, such as `val`, and so is no class."""
+    return bool(_SPLIT.fullmatch(folder.name))
+
+
 def _by_class(folder: Path) -> dict[str, list[Path]]:
     if not folder.is_dir():
         raise StudyError(f"{folder} is not a folder. Name one that holds a folder of images for each class.")
+    children = sorted(child for child in folder.iterdir() if child.is_dir() and not _is_clutter(child.name))
+    if len(children) > 1 and all(map(is_split, children)):
+        training = next((child for child in children if "train" in child.name.lower()), children[0])
+        tell(f"{folder} holds the parts of a data set, not its classes. Using {training.name}.")
+        return _by_class(training)
     found: dict[str, list[Path]] = {}
-    for class_folder in sorted(child for child in folder.iterdir() if child.is_dir() and not _is_clutter(child.name)):
+    for class_folder in children:
         for parent, folders, names in os.walk(class_folder):
             folders[:] = sorted(name for name in folders if not _is_clutter(name))
             for name in sorted(names):

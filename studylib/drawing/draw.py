@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from studylib.analysis.repeats import group_numbers, settings
 from studylib.drawing import words
 from studylib.drawing.style import ORIGIN_MARKERS, colour
 from studylib.results.export import readable
@@ -28,7 +29,15 @@ def ranked(rows: pd.DataFrame, value: str, *parts: str) -> pd.DataFrame:
 
 def series(rows: pd.DataFrame, *parts: str) -> pd.DataFrame:
     """The rows with a `label` for each line, made as in `ranked`."""
-    labels = words.labels(rows, *parts).map(lambda text: _short(text, 62)).astype(object) + " · " + words.origins(rows)
+    rows = rows.reset_index(drop=True)
+    labels = words.labels(rows, *parts).map(lambda text: _short(text, 62)).astype(object)
+    if len(rows):  # seaborn would average two lines of one label, so say what sets them apart
+        along = next((name for name in ("scaling_series", "batch_series") if name in rows), None)
+        line = rows[along] if along else group_numbers(rows, [*settings(rows), *rows.filter(["learning_rate"])])
+        groups, firsts = labels + words.origins(rows), ~line.duplicated()
+        apart = words.varying(rows[firsts], groups[firsts], [*settings(rows, ["workload"]), "learning_rate"])
+        labels += line.map(dict(zip(line[firsts], apart.map(lambda text: text and f", {text}"), strict=True)))
+    labels += " · " + words.origins(rows)
     return rows.assign(label=labels.where(labels.isin(labels.unique()[:MOST_LINES])))
 
 

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from html import escape
 from typing import Any
 
@@ -85,6 +86,16 @@ def link(text: str, address: str) -> Block:
     return Block(f'<a href="{escape(address)}">{escape(text)}</a>')
 
 
+def source_link(source: str) -> Block:
+    """A cited source leads to the bibliography. Any other, such as a machine, is only named."""
+    return link(source, f"bibliography.html#cite-{source}") if source in _caveats() else Block(escape(source))
+
+
+@cache
+def _caveats() -> dict[str, str]:
+    return published.read("sources").set_index("source").caveat.to_dict()
+
+
 def headings(*columns: str, **others: str) -> dict[str, str]:
     """For `table`: these columns under their usual headings, then the others under those given."""
     return {column: _HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in columns} | others
@@ -158,11 +169,7 @@ def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
         for text in set(rows[column])
         for source in str(text).split(", ")
     }
-    sources = published.read("sources")
-    caveats = [
-        f'<li><b><a href="bibliography.html#cite-{row.source}">{row.source}</a></b>: {escape(row.caveat)}</li>'
-        for row in sources[sources.source.isin(used)].itertuples()
-    ]
+    caveats = [f"<li><b>{source_link(s).html}</b>: {escape(text)}</li>" for s, text in _caveats().items() if s in used]
     listing = f'<ul class="study-caveats">{"".join(caveats)}</ul>' if caveats else ""
     if len(caveats) > MOST_OPEN_CAVEATS:
         listing = f"<details><summary>Caveats of its {len(caveats)} sources</summary>{listing}</details>"

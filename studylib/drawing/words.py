@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from studylib import backends
+from studylib.analysis.repeats import KNOBS
 from studylib.models import catalogue
 from studylib.results.export import readable
 
 _PRECISIONS = {"mixed_float16": "mixed fp16", "mixed_bfloat16": "mixed bf16", "float32": "fp32", "float16": "fp16"}
+_PRECISIONS["tpu_default"] = "fp32 with bf16 products"
 _DATASETS = {
     "fashion_mnist": "Fashion-MNIST",
     "digits": "scikit-learn's digits",
@@ -68,6 +70,9 @@ def describe(row: Any, *parts: str) -> str:
 def labels(rows: pd.DataFrame, *parts: str) -> pd.Series:
     """A label a row. Like devices in different machines are told apart by the machine's fingerprint."""
     texts = pd.Series([describe(row, *parts) for row in rows.to_dict("records")], rows.index, object)
+    if "model" in parts and "workload" in rows and len(rows):  # a short name leaves some knobs out
+        alike = rows.workload.groupby(texts).transform("nunique") > 1
+        texts = texts.mask(alike, texts + ", " + varying(rows, texts, (*KNOBS, "version")))
     if rows.empty or not {"device", "card"} & set(parts):
         return texts
     ours = rows.origin != "published"
@@ -76,6 +81,15 @@ def labels(rows: pd.DataFrame, *parts: str) -> pd.Series:
             several = rows[column].where(ours).groupby(texts).transform("nunique") > 1
             texts = texts.mask(ours & several, texts + ", " + rows[column].astype(object))
     return texts
+
+
+def varying(rows: pd.DataFrame, groups: pd.Series, columns: Iterable[str]) -> pd.Series:
+    """For each row, its values of those columns that are not the same throughout its group."""
+    named = pd.Series("", rows.index, object)
+    for column in (name for name in columns if name in rows):
+        differs = rows[column].groupby(groups).transform("nunique", dropna=False) > 1
+        named += (f", {column.replace('_', ' ')} " + rows[column].astype(object).map(readable)).where(differs, "")
+    return named.str.removeprefix(", ").astype(object)
 
 
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,9 @@
 """From a trial to a compiled Keras model."""
 
 import importlib
+import math
+from collections import Counter
+from dataclasses import replace
 
 import keras
 
@@ -21,16 +24,27 @@ def build(trial: Trial) -> Recipe:
     recipe = user_model.load(trial) if "model" in trial.paths else _built_in(trial)
     if trial.weights != "random":
         _load_all_but_the_classifier(recipe.model, trial.paths["weights"])
-    if trial.xla:
-        _turn_cudnn_off(recipe.model)
+    recipe = replace(recipe, precision=_precision(recipe.model, "float32" if mixed else trial.precision))
     optimizer = _optimizer(trial, recipe.model)
-    if trial.precision == "mixed_float16":
+    if recipe.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     if recipe.loss is None:
         recipe.model.optimizer = optimizer
     else:
         recipe.model.compile(optimizer, recipe.loss, jit_compile=False, auto_scale_loss=False)
     return recipe
+
+
+def _precision(model: keras.Model, in_float32: str) -> str:
+    """Read from the layers, since a model may choose its own. Mixed models keep some layers in float32."""
+    weights: Counter[str] = Counter()
+    for layer in model._flatten_layers():
+        own = [
+            weight for weight in layer._trainable_variables + layer._non_trainable_variables if "float" in weight.dtype
+        ]
+        if own and layer.compute_dtype != "float32":
+            weights[layer.dtype_policy.name] += sum(math.prod(weight.shape) for weight in own)
+    return weights.most_common(1)[0][0] if weights else in_float32
 
 
 def _built_in(trial: Trial) -> Recipe:
@@ -47,13 +61,6 @@ def _load_all_but_the_classifier(model: keras.Model, path: str) -> None:
         raise StudyError(
             f"The weights file does not fit this model. Save one from it with save_weights. {cause}"
         ) from error
-
-
-def _turn_cudnn_off(model: keras.Model) -> None:
-    """XLA cannot compile cuDNN's recurrent kernels, and a row that says XLA must have run with it."""
-    for layer in model._flatten_layers():
-        if hasattr(layer, "use_cudnn"):
-            layer.use_cudnn = False
 
 
 def _optimizer(trial: Trial, model: keras.Model) -> keras.optimizers.Optimizer:

@@ -15,6 +15,7 @@ class Recipe:
     loss: Any
     inputs: Sampler
     targets: Sampler
+    precision: str = "float32"  # that the layers compute in, once built
 
     def batch(self, size: int, seed: int) -> Batch:
         rng = np.random.default_rng(seed)

@@ -10,7 +10,8 @@ from typing import Any
 
 from studylib.errors import StudyError
 from studylib.files import read_bytes
-from studylib.trial import Knobs, digest
+from studylib.models.local_files import needed_by
+from studylib.trial import Knobs, digest, file_digest
 
 LARGEST_BYTES = 50_000_000
 _SHAPE = re.compile(r"(?:[1-9]\d*(?:x[1-9]\d*)*|scalar)(?::(?:float32|int32|int64|bool))?")
@@ -56,14 +57,16 @@ def without_weights(path: Path) -> bytes:
 def describe(
     model: str, custom_objects: str | None, input_shape: Sequence[str] | str | None, loss: str | None
 ) -> tuple[str, Knobs, dict[str, Any]]:
-    """A trial's model name, knobs and further settings. The knob `version` is a hash of the files."""
+    """A trial's model name, knobs and further settings. The knob `version` hashes all of its files."""
     path, function = split(model)
     contents = [read_bytes(path, LARGEST_BYTES) if function else architecture(path)]
     files = {"model": str(path.resolve())}
     if custom_objects:
         contents.append(read_bytes(Path(custom_objects), LARGEST_BYTES))
         files["custom_objects"] = str(Path(custom_objects).resolve())
-    content_hash = digest([hashlib.sha256(content).hexdigest() for content in contents])
+    hashes = [hashlib.sha256(content).hexdigest() for content in contents]
+    sources = [Path(file) for file in files.values() if file.endswith(".py")]
+    content_hash = digest([*hashes, *sorted({file_digest(file) for source in sources for file in needed_by(source)})])
     knobs: Knobs = {"version": content_hash[:8]}
     if input_shape:
         shapes = input_shape.split(";") if isinstance(input_shape, str) else input_shape

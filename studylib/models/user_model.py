@@ -21,6 +21,8 @@ from studylib.models import user_files
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
 
+_POLICIES = ("float32", "mixed_float16", "mixed_bfloat16")
+
 
 def load(trial: Trial) -> Recipe:
     """The recipe's `loss` is None where the model keeps the one that it was compiled with."""
@@ -55,6 +57,7 @@ def _cause(error: BaseException) -> str:
 
 def _import(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True  # into the user's folder
     spec = importlib.util.spec_from_file_location(path.stem if path.stem not in sys.modules else "_own", path)
     if spec is None or spec.loader is None:
         raise StudyError(f"{path.name} is not a Python file. Name one that ends in .py.")
@@ -114,8 +117,10 @@ def _adapted(node: dict[str, Any], policy: str) -> dict[str, Any]:
     config = node.get("config")
     if not isinstance(config, dict):
         return node
-    if node.get("class_name") == "DTypePolicy" and config.get("name") in ("float32", "mixed_float16", "mixed_bfloat16"):
+    if node.get("class_name") in ("DTypePolicy", "FloatDTypePolicy") and config.get("name") in _POLICIES:
         config["name"] = policy
+    if "trainable" in config and config.get("dtype") in _POLICIES:  # a layer, as early Keras 3 saved it
+        config["dtype"] = policy
     if str(node.get("module")).startswith("keras."):
         with contextlib.suppress(AttributeError, TypeError):
             saved = getattr(getattr(keras, node["module"].removeprefix("keras.")), node["class_name"])

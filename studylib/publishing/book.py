@@ -12,6 +12,10 @@ from typing import Any
 from studylib import paths, studies
 from studylib.errors import StudyError, tell, writing
 from studylib.results.importing import NOTEBOOK_MIME
+from studylib.written import Written
+
+_ASSETS = ("_static", "_images", "_sphinx_design_static")  # folders that are the build's alone
+_BESIDE_PAGES = (".buildinfo", "objects.inv", "search.html", "searchindex.js")
 
 
 def build_book(out: Path) -> Path:
@@ -32,9 +36,27 @@ def build_book(out: Path) -> Path:
                 if os.strerror(code) in build.stderr:
                     raise OSError(code, os.strerror(code))
             raise StudyError(f"Jupyter Book could not build the pages. Results are stored.\n{build.stderr[-3000:]}")
-        shutil.rmtree(out / "html", ignore_errors=True)
-        (Path(scratch) / "_build" / "html").rename(out / "html")
+        html = Path(scratch) / "_build" / "html"
+        _written(out).replace({str(p.relative_to(html)): p.read_bytes() for p in html.rglob("*") if p.is_file()})
     return (out / "html" / "index.html").resolve()
+
+
+def check_room(out: Path) -> None:
+    """Refuses now what the build would refuse at its end."""
+    prose = (page.relative_to(paths.BOOK).with_suffix(".html") for page in paths.BOOK.rglob("*.md"))
+    html = out / "html"
+    assets = (path.relative_to(html) for name in _ASSETS for path in (html / name).rglob("*") if not path.is_dir())
+    others = (*_BESIDE_PAGES, *(f"{name}/any" for name in _ASSETS), *(f"{_page(n)}.html" for n in studies.NOTEBOOKS))
+    _written(out).check(map(str, (*others, *prose, *assets)))
+
+
+def _written(out: Path) -> Written:
+    was_our_book = (out / "html" / "_static" / "study.css").is_file()
+
+    def from_the_release(path: Path) -> bool:
+        return was_our_book and (path.suffix != ".html" or "_static" in path.parts or b"study.css" in path.read_bytes())
+
+    return Written(out, out / "html", from_the_release)
 
 
 def chapters(out: Path) -> list[dict[str, Any]]:

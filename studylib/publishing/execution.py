@@ -1,5 +1,6 @@
 """Executing notebooks with papermill."""
 
+import re
 import sys
 import threading
 import time
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from studylib import paths, studies
-from studylib.errors import StudyError, tell, writing
+from studylib.errors import StudyError, tell
 from studylib.running.parameters import Options
+from studylib.written import Written
 
 MEASURES = "measures"  # the tag of a notebook's first cell that trains
 _UNSAID = (("device", "auto"), ("backend", "auto"), ("force", False))  # so a notebook's own values stand
@@ -50,10 +52,18 @@ def in_turn(options: Mapping[str, Options], out: Path) -> None:
         threads.shutdown(wait=False)
 
 
+def written(name: str, out: Path) -> Written:
+    def from_the_release(path: Path) -> bool:
+        return bool(re.search(rb'(?s)"papermill": {\s*"default_parameters".*"force": .*"train": ', path.read_bytes()))
+
+    return Written(out, out / "notebooks", from_the_release, f"notebooks-{name}")
+
+
 def execute(name: str, options: Options, out: Path, wait: Callable[[str], None] | None = None) -> None:
     """`wait` is called before the first cell that trains; in a notebook with none tagged, before any."""
     import nbformat
     import papermill
+    from nbclient.exceptions import DeadKernelError
 
     source, executed = paths.NOTEBOOKS / f"{name}.ipynb", out / "notebooks" / f"{name}.ipynb"
     if not source.is_file():
@@ -86,8 +96,11 @@ def execute(name: str, options: Options, out: Path, wait: Callable[[str], None] 
         if error.ename == StudyError.__name__:
             raise StudyError(error.evalue) from error
         failure = f"{name} failed with {error.ename}: {error.evalue}. Results are stored; {executed} has the traceback."
-    with writing(executed.parent):
-        executed.parent.mkdir(parents=True, exist_ok=True)
-        nbformat.write(running[0], executed)
+    except DeadKernelError as error:
+        raise StudyError(
+            f"The kernel of {name} was killed, most likely for lack of memory. "
+            "Finished trials are stored, and the same command resumes."
+        ) from error
+    written(name, out).replace({executed.name: nbformat.writes(running[0]).encode()})
     if failure:
         raise StudyError(failure)

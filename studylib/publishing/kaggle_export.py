@@ -1,5 +1,6 @@
 """One notebook that carries the code, the cited figures and its parameters, ready for `kaggle kernels push`."""
 
+import ast
 import base64
 import io
 import json
@@ -10,15 +11,18 @@ from pathlib import Path
 
 from studylib import backends, paths, studies
 from studylib.catalogue import prices
-from studylib.errors import StudyError, one_of, tell, writing
-from studylib.models import user_files
+from studylib.errors import StudyError, one_of, tell
+from studylib.models import local_files, user_files
 from studylib.running import parameters
 from studylib.studies import your_model
+from studylib.written import Written
 
 LARGEST_BYTES = 1_000_000
 MACHINE_SHAPES = {"gpu": "NvidiaTeslaT4", "tpu": "TpuV5E8"}
 DEVICES = {"cpu": ("auto", "cpu"), "gpu": ("auto", "cpu", "gpu", "gpu:0", "gpu:1"), "tpu": ("auto", "cpu", "tpu")}
 DEFAULTS = {"profile": "standard", "minutes": 120}
+FASHION_MNIST = "zalando-research/fashionmnist"
+METADATA = "kernel-metadata.json"
 NO_USER = "YOUR_USERNAME"
 _LEFT = ("_bundled", "cli", "report")  # no notebook imports these
 
@@ -59,12 +63,12 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
     files, expressions = _own_files(options)
     if "model" in expressions:
         your_model.check_builds(options)
-    assignments = [f"{parameter} = {expressions.get(parameter, repr(options[parameter]))}" for parameter in chosen]
 
     notebook = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4)
     position = next(n for n, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", []))
     declared = notebook.cells[position]
-    declared.source += "\n\n# As exported:\n" + "\n".join(assignments)
+    for parameter in chosen:
+        declared.source = _with(declared.source, parameter, expressions.get(parameter, repr(options[parameter])))
     unpack = nbformat.v4.new_code_cell(_UNPACK.format(packed=_pack(name, files)))
     unpack.metadata.update({"_kg_hide-input": True, "jupyter": {"source_hidden": True}})
     prepare = nbformat.v4.new_code_cell(_PREPARE.format(name=name, accelerator=accelerator))
@@ -77,11 +81,23 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
 
     slug = f"studylib-{name.replace('_', '-')}-{accelerator}"
     folder = out / "kaggle" / f"{name}-{accelerator}"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.ipynb").write_text(text, encoding="utf-8")
-        (folder / "kernel-metadata.json").write_text(json.dumps(_metadata(name, slug, accelerator, user), indent=2))
+    metadata = json.dumps(_metadata(name, slug, accelerator, user), indent=2)
+    Written(out, folder, _from_the_release).replace({f"{name}.ipynb": text.encode(), METADATA: metadata.encode()})
     return folder
+
+
+def _from_the_release(path: Path) -> bool:
+    return bool(re.search(rb'# As exported:|"title": "studylib-', path.read_bytes()))
+
+
+def _with(source: str, parameter: str, expression: str) -> str:
+    """The parameters' cell with one value replaced where it stands, so that a reader's edit of it takes effect."""
+    lines, assignment = source.split("\n"), f"{parameter} = {expression}"
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == parameter and node.end_lineno:
+            comment = lines[node.end_lineno - 1].encode()[node.end_col_offset :].decode()
+            return "\n".join([*lines[: node.lineno - 1], assignment + comment, *lines[node.end_lineno :]])
+    return f"{source}\n{assignment}"
 
 
 def _metadata(name: str, slug: str, accelerator: str, user: str | None) -> dict[str, object]:
@@ -90,7 +106,8 @@ def _metadata(name: str, slug: str, accelerator: str, user: str | None) -> dict[
         "id": f"{user or NO_USER}/{slug}", "title": slug, "code_file": f"{name}.ipynb", "language": "python",
         "kernel_type": "notebook", "is_private": True, "enable_gpu": accelerator == "gpu",
         "enable_tpu": accelerator == "tpu", "enable_internet": False, **shape,
-        **{f"{kind}_sources": [] for kind in ("dataset", "competition", "kernel", "model")},
+        **{f"{kind}_sources": [] for kind in ("competition", "kernel", "model")},
+        "dataset_sources": [FASHION_MNIST] * studies.protocol(name).takes_fashion_mnist,
     }  # fmt: skip
 
 
@@ -106,6 +123,11 @@ def _own_files(options: parameters.Options) -> tuple[dict[str, bytes], dict[str,
         path, function = user_files.split(value) if parameter == "model" else (Path(value), "")
         carried = f"own/{parameter}/{path.name}"
         files[carried] = user_files.without_weights(path)
+        for needed in local_files.needed_by(path) if path.suffix == ".py" else []:
+            if needed.is_relative_to(folder := path.resolve().parent) and needed.suffix == ".py":
+                files[f"own/{parameter}/{needed.relative_to(folder)}"] = needed.read_bytes()
+            else:
+                tell(f"{needed} is not carried, though {path.name} seems to use it.")
         expressions[parameter] = f"os.path.join(_home, {carried + (f':{function}' if function else '')!r})"
     return files, expressions
 

@@ -15,7 +15,7 @@ from studylib.running import hardware
 from studylib.running.workers import Workers
 
 OFFERED = {"gpu": "t4", "tpu": "tpu-v5e-8"}
-DEEPEST, MOST_ENTRIES = 7, 2000
+DEEPEST, MOST_ENTRIES = 9, 2000
 
 
 def prepare(name: str, accelerator: str, namespace: dict[str, Any]) -> Block:
@@ -44,8 +44,10 @@ def attached_data(name: str, inputs: Path) -> Path | None:
             idx_files = [entry for entry in _entries(folder) if "-ubyte" in entry.name and entry.is_file()]
             if "fashion" in str(folder.relative_to(inputs)).lower() and len(idx_files) >= 4:
                 return folder
-        elif folder != inputs and sum(map(_holds_images, _subfolders(folder)[:5])) >= 2:
-            return folder
+        elif folder != inputs:
+            classes = [child for child in _subfolders(folder) if not images.is_split(child)]
+            if sum(map(_holds_images, classes[:5])) >= 2:
+                return folder
     return None
 
 

@@ -7,7 +7,7 @@ from studylib import host, studies
 from studylib.errors import one_of
 from studylib.fetching import fetch_all
 from studylib.publishing import execution
-from studylib.publishing.book import build_book
+from studylib.publishing.book import build_book, check_room
 from studylib.results import archives
 from studylib.results.store import Store
 from studylib.running import parameters
@@ -23,6 +23,9 @@ def run_and_build(
     """Trains the named notebooks (None: all), draws the rest from the store, and returns the book's first page."""
     names = studies.EXPERIMENTS if to_train is None else [Path(name).stem for name in to_train]
     options = _options({**given, "out": out.resolve()}, [one_of("notebook", n, studies.NOTEBOOKS) for n in names])
+    for name in studies.NOTEBOOKS:
+        execution.written(name, out).check([f"{name}.ipynb"])
+    check_room(out)
     Store(out / "results").check_writable()
     training = [name for name in studies.EXPERIMENTS if options[name]["train"]]
     if any(studies.protocol(name).uses_archives for name in training) and not archives.available():

@@ -9,7 +9,7 @@ import pandas as pd
 
 from studylib.results.table import LISTS
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = (
     "origin", "status", "device", "n_devices", "n_replicas", "workload", "task", "precision", "emulated",
@@ -26,15 +26,21 @@ def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(dict.fromkeys(whole, "Int64"))
 
 
-def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def to_csv(table: pd.DataFrame, lists: bool = False) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. `lists` adds those columns, as JSON."""
+    as_json = {name: table[name].map(json.dumps, na_action="ignore") for name in LISTS if lists and name in table}
     table = whole_numbers(table.drop(columns=list(LISTS), errors="ignore")).rename(columns=_inert)
     text = table.select_dtypes(exclude=["number", "bool"])
-    return table.assign(**{name: text[name].map(_inert) for name in text}).to_csv(index=False)
+    return table.assign(**{name: text[name].map(_inert) for name in text}, **as_json).to_csv(index=False)
 
 
 def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def as_it_was(cell: str) -> str:
+    """Without the apostrophe that `to_csv` gave it."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def to_json_lines(table: pd.DataFrame) -> Iterator[str]:

@@ -4,9 +4,10 @@ from functools import cache
 from typing import Any
 
 from studylib import backends, intervals
+from studylib.backends import failures
 from studylib.catalogue import devices
 from studylib.models.catalogue import workload
-from studylib.results import schema
+from studylib.results import records, schema
 from studylib.results.store import Record
 
 Row = dict[str, Any]
@@ -19,11 +20,12 @@ _SETTINGS = (
 _COPIED = {
     "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
     "build_s", "compile_s", "first_call_s", "peak_host_bytes", "model_kind", "matrix_layers", "input_values",
-    "recurrent", "winograd_flops_per_step",
+    "recurrent", "winograd_flops_per_step", "precision", "xla", "steps_an_update", "free_gb", "waited_share",
 }  # fmt: skip
 
 
 def to_row(record: Record) -> Row:
+    records.check(record)
     row = _unchecked_row(record)
     schema.check(row)
     return row
@@ -36,7 +38,7 @@ def _unchecked_row(record: Record) -> Row:
     n_devices = trial["n_replicas"] if trial["device_kind"] == "gpu" else 1
     device, device_name = devices.identify(record["device_name"])
     backend, software = trial["backend"], record["software"]
-    libraries = measurement.get("libraries")
+    libraries = measurement.get("libraries", {}) | {name: software[name] for name in ("driver",) if name in software}
     row = {name: trial[name] for name in _SETTINGS}
     row["steps_per_execution"] = trial.get("steps_per_execution", 1)
     row.update(trial["knobs"])
@@ -51,6 +53,10 @@ def _unchecked_row(record: Record) -> Row:
         recorded_at=record["recorded_at"], trial_id=record["trial_id"], id=record["id"],
     )  # fmt: skip
     row.update({name: measurement[name] for name in _COPIED & measurement.keys()})
+    if "environment" in software or software.get("onednn") == "0":
+        row["environment"] = (
+            f"{software.get('environment', '')}{' oneDNN off' * (software.get('onednn') == '0')}".strip()
+        )
     if uncounted := measurement.get("uncounted_layers"):
         row["uncounted_layers"] = ", ".join(uncounted)
     if "flops_per_s" in measurement:
@@ -65,12 +71,20 @@ def _unchecked_row(record: Record) -> Row:
         _add_energy(row, measurement["energy"])
     if "checkpoints" in measurement:
         _add_convergence(row, measurement)
+    _add_notes(row, trial, measurement)
     return row
 
 
 def is_settled(row: Row) -> bool:
     """Whether a rerun keeps this result. Smoke trials are too short to be steady, and need not be."""
-    return row["status"] not in ("error", "timeout") and (not row["unstable"] or row["profile"] == "smoke")
+    return not may_be_wrong(row) and (not row.get("unstable") or row.get("profile") == "smoke")
+
+
+def may_be_wrong(row: Any) -> bool:
+    """A failure that may pass, or a user's model whose precision was taken from the request, as release 4d66450 did."""
+    if row["status"] == "ok":
+        return isinstance(row.get("version"), str) and not isinstance(row.get("precision_asked"), str)
+    return row["status"] in ("error", "timeout") or failures.may_pass(row.get("reason") or "")
 
 
 # Cached so that the rows of a large store share these strings.
@@ -87,6 +101,17 @@ def _workload(model: str, knobs: tuple[tuple[str, Any], ...]) -> str:
 @cache
 def _software(backend: str, version: str, keras: str) -> str:
     return f"{backends.title(backend)} {version}, Keras {keras}"
+
+
+def _add_notes(row: Row, trial: Record, measurement: Record) -> None:
+    notes = measurement.get("notes", [])
+    if "precision" in measurement and ("version" in row or row["precision"] != trial["precision"]):
+        row["precision_asked"] = trial["precision"]
+    if row["precision"] != trial["precision"]:
+        notes = [f"It ran in {row['precision']}, not {trial['precision']}: the model sets its own precision.", *notes]
+    if notes:
+        row["reason"] = " ".join([*notes, row["reason"]]).strip()
+    row["emulated"] |= (row["device_kind"], row["precision"]) == ("tpu", "float32")  # the release called it native
 
 
 def _add_speed(row: Row, measurement: Record) -> None:

@@ -1,5 +1,6 @@
 """Results on disk: JSON Lines, one file a writer, only ever appended to."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -28,6 +29,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._own_file = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}.jsonl"
+        self._read_up_to: dict[Path, int] = {}
 
     def check_writable(self) -> None:
         """Fails now, and not after the first trial has been paid for."""
@@ -57,13 +59,31 @@ class Store:
         return stamped
 
     def read(self, parse: Callable[[Record], T]) -> Iterator[T]:
-        """Each record once, however many files hold a copy. A line that cannot be read costs only itself."""
-        seen = set()
+        """Each record once, however many files hold a copy. A line that cannot be read costs only itself.
+
+        A whole record takes the place of a table's row for it.
+        """
+        found: dict[str, tuple[bool, T]] = {}
         for path in sorted(self.folder.rglob("*.jsonl")):
-            for record_id, parsed in read_lines(path, _lines(path), parse):
-                if record_id not in seen:
-                    seen.add(record_id)
-                    yield parsed
+            for record_id, entry in read_lines(path, _lines(path), lambda record: ("row" not in record, parse(record))):
+                if record_id not in found or entry[0] > found[record_id][0]:
+                    found[record_id] = entry
+        return (parsed for _, parsed in found.values())
+
+    def news(self, parse: Callable[[Record], T], skip: bool = False) -> list[T]:
+        """What other writers have added since the last call. With `skip`, it only notes where their files end."""
+        found: list[T] = []
+        for path in set(self.folder.glob("*.jsonl")) - {self._own_file}:
+            with contextlib.suppress(OSError):
+                start, end = self._read_up_to.get(path, 0), path.stat().st_size
+                if end > start and not skip:
+                    with path.open("rb") as file:
+                        file.seek(start)
+                        whole = file.read(end - start).rpartition(b"\n")[0]  # its writer may be amid a line
+                    found += (parsed for _, parsed in read_lines(path, whole.split(b"\n"), parse))
+                    end = start + len(whole)
+                self._read_up_to[path] = end
+        return found
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -74,8 +94,13 @@ def _lines(path: Path) -> Iterator[bytes]:
         tell(f"Skipped {path}: {error.strerror}.")
 
 
-def read_lines(path: Path, lines: Iterable[bytes | str], parse: Callable[[Record], T]) -> Iterator[tuple[str, T]]:
-    """Each record's id, and what `parse` makes of it. Lines that cannot be read are reported at the end."""
+def read_lines(
+    path: Path, lines: Iterable[bytes | str], parse: Callable[[Record], T], refused: list[str] | None = None
+) -> Iterator[tuple[str, T]]:
+    """Each record's id, and what `parse` makes of it. Lines that cannot be read are reported at the end.
+
+    With `refused`, a line that is whole but holds no valid record is also added to it.
+    """
     damaged: list[str] = []
     newer: Counter[int] = Counter()
     for number, line in enumerate(lines, start=1):
@@ -86,7 +111,12 @@ def read_lines(path: Path, lines: Iterable[bytes | str], parse: Callable[[Record
             else:
                 yield str(record["id"]), parse(record)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-            damaged += [f"{number} ({error})" if isinstance(error, BadValue) else str(number)] * bool(line.strip())
+            cause = f" ({error})" if isinstance(error, BadValue) else ""
+            damaged += [f"{number}{cause}"] * bool(line.strip())
+            if refused is not None and not isinstance(error, json.JSONDecodeError):
+                refused.append(
+                    f"{path}, line {number}: {error if cause else 'a field is missing or of the wrong type'}."
+                )
     if damaged:
         lines_named = ", ".join(damaged[:5]) + (" and more" if len(damaged) > 5 else "")
         tell(f"{path}: skipped damaged line {lines_named}. The rest was read; a rerun measures what is missing.")

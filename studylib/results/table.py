@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from studylib.results import schema
-from studylib.results.rows import Row, to_row
+from studylib.results.rows import Row, may_be_wrong, to_row
 from studylib.results.store import Store
 
 TEXT, COUNTS, NUMBERS, FLAGS, LISTS = map(schema.of_type, ("text", "count", "number", "flag", "list"))
@@ -44,7 +44,11 @@ def for_report(table: pd.DataFrame, profile: str) -> pd.DataFrame:
     if profile != "smoke":
         table = table[table.profile != "smoke"]
     table = table.sort_values("recorded_at", kind="stable")
-    doubtful = table.status.isin(["error", "timeout"]) | table.unstable
+    suspects = table.filter(["status", "reason", "version", "precision_asked"])
+    suspects = suspects[(table.status != "ok") | ("version" in table and table.version.notna())]
+    doubtful = table.unstable | table.index.isin(
+        [n for n, row in suspects.to_dict("index").items() if may_be_wrong(row)]
+    )
     retried = table.duplicated("trial_id", keep="last") | table.trial_id.isin(table.trial_id[~doubtful])
     return table[~(doubtful & retried & (table.trial_id != ""))]
 

@@ -10,17 +10,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from studylib import backends, host, profiles
-from studylib.errors import StudyError, tell
-from studylib.models import sizes
+from studylib import profiles, written
+from studylib.backends.failures import WITHOUT_XLA
+from studylib.errors import StudyError, tell, writing
 from studylib.models.catalogue import workload
 from studylib.results.privacy import scrub
 from studylib.results.rows import Row, is_settled, to_row
 from studylib.results.store import Store
-from studylib.running import hardware
+from studylib.running import hardware, outcomes
 from studylib.running.hardware import Hardware
 from studylib.running.workers import Workers
-from studylib.trial import BACKENDS, Device, Result, Trial, now, trial_id
+from studylib.trial import BACKENDS, ONLY_ON, Result, Trial, now, trial_id
 
 OUT_OF_TIME = "The time limit ended the run before every trial was measured. The same command resumes it."
 
@@ -35,6 +35,7 @@ class Bench(ABC):
         self._software, self._deadline = software, math.inf
         self._store = Store(out / "results")
         self._settled: dict[str, Row] = {}
+        self._store.news(to_row, skip=True)
         for row in self._store.read(to_row):
             self._remember(row)
         for problem in found.problems:
@@ -64,11 +65,18 @@ class Bench(ABC):
         finally:
             self._deadline = outer
 
+    def _software_for(self, trial: Trial) -> dict[str, str]:
+        on_device = self.hardware.libraries.get(trial.backend, {}) if trial.device_kind != "cpu" else {}
+        return self._software[trial.backend] | on_device
+
+    def _id(self, trial: Trial) -> str:
+        return trial_id(trial, self.hardware.machine, self._software_for(trial))
+
     def _stored(self, trial: Trial) -> Row | None:
-        return self._settled.get(trial_id(trial, self.hardware.machine, self._software[trial.backend]))
+        return self._settled.get(self._id(trial))
 
     def _remember(self, row: Row) -> None:
-        if "trial_id" in row and is_settled(row) and row["recorded_at"] >= self.since:
+        if row.get("trial_id") and is_settled(row) and row["recorded_at"] >= self.since:
             self._settled[row["trial_id"]] = row
 
     def __enter__(self) -> Self:
@@ -83,7 +91,8 @@ class LocalBench(Bench):
 
     def __init__(self, out: Path, force: bool = False, since: str = "") -> None:
         Store(out / "results").check_writable()
-        self._workers = Workers()
+        self._workers, self._lock = Workers(), out / written.FOLDER / "lock"
+        self._from_others: dict[str, Row] = {}
         software = {backend: hardware.software(backend) for backend in BACKENDS}
         super().__init__(out, hardware.detect(self._workers), software, now() if force else since)
 
@@ -96,7 +105,7 @@ class LocalBench(Bench):
                 row = {"status": "timeout", "reason": OUT_OF_TIME}
                 self.problems += [OUT_OF_TIME] * (OUT_OF_TIME not in self.problems)
             elif row is None:
-                row = to_row(self._store.append(self._measure(trial).record()))
+                row = self._measure_once(trial)
                 self._remember(row)
                 count = f"[{number}/{len(trials)}] " * (len(trials) > 1)
                 _report(f"{count}{describe(trial, row)} ({time.monotonic() - start:.1f} s)")
@@ -108,26 +117,54 @@ class LocalBench(Bench):
     def close(self) -> None:
         self._workers.close()
 
+    def _stored(self, trial: Trial) -> Row | None:
+        row = super()._stored(trial)
+        return None if row and outcomes.has_more_room(trial, row) else row
+
+    def _measure_once(self, trial: Trial) -> Row:
+        """Another command may be measuring the same trial into this store. Then its row serves both."""
+        with _holding(self._lock, int(self._id(trial), 16) >> 34):
+            self._from_others |= {row.get("trial_id", ""): row for row in self._store.news(to_row)}
+            row = self._from_others.pop(self._id(trial), None)
+            if row and row["recorded_at"] >= self.since:
+                return row
+            return to_row(self._store.append(self._measure(trial).record()))
+
     def _measure(self, trial: Trial) -> Result:
         device = next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
-        timeout_s = trial.timeout_s or profiles.PROFILES[trial.profile].timeout_s
-        reply = _refusal(trial, device) or self._workers.do(
-            trial.backend,
-            "trial",
-            asdict(trial),
-            min(timeout_s, self._deadline - time.monotonic()),
-            trial.memory_cap_gb * 1e9 if trial.memory_cap_gb and device.kind == "cpu" else None,
+        reply = outcomes.refusal(trial, device) or self._ask(trial)
+        if trial.xla_if_able and (why := reply.get("reason", "")).endswith(WITHOUT_XLA):
+            reply = self._ask(replace(trial, xla=False))
+            note = f"{why.removesuffix(WITHOUT_XLA)}, so it ran without."
+            reply["value"] = reply.get("value", {}) | {"xla": False, "notes": [note]}
+        measurement = {**reply.get("value", {}), "peak_host_bytes": reply.get("peak_host_bytes")}
+        ran = measurement.get("precision", trial.precision)
+        emulated = not {ran, f"mixed_{ran}"} & {*device.native_precisions, *ONLY_ON, "float64"}
+        outcome = reply["status"], scrub(reply.get("reason", "")), emulated, measurement
+        return Result(trial, self.hardware.machine, device.name, self._software_for(trial), *outcome)
+
+    def _ask(self, trial: Trial) -> outcomes.Reply:
+        steps = trial.schedule.checkpoints * (trial.schedule.steps_per_checkpoint or 0) if trial.schedule else 0
+        limit_s = trial.timeout_s or profiles.time_limit_s(trial.profile, trial.device_kind, steps * trial.batch_size)
+        cap = trial.memory_cap_gb * 1e9 if trial.memory_cap_gb and trial.device_kind == "cpu" else None
+        before, limit_s = outcomes.room(trial), min(limit_s, self._deadline - time.monotonic())
+        return outcomes.about_memory(
+            trial, self._workers.do(trial.backend, "trial", asdict(trial), limit_s, cap), before
         )
-        return Result(
-            trial,
-            self.hardware.machine,
-            device.name,
-            self._software[trial.backend],
-            reply["status"],
-            scrub(reply.get("reason", "")),
-            emulated=trial.precision not in device.native_precisions and trial.precision != "tf32",
-            measurement={**reply.get("value", {}), "peak_host_bytes": reply.get("peak_host_bytes")},
-        )
+
+
+@contextlib.contextmanager
+def _holding(lock: Path, place: int) -> Iterator[None]:
+    """One byte of one file for each trial, so that different trials do not wait for each other."""
+    import fcntl
+
+    with writing(lock.parent):
+        lock.parent.mkdir(exist_ok=True)
+        file = lock.open("a")
+    with file:
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, place)
+        yield
 
 
 def checked_cost(bench: Bench, trial: Trial) -> Row:
@@ -138,21 +175,6 @@ def checked_cost(bench: Bench, trial: Trial) -> Row:
     return row
 
 
-def _refusal(trial: Trial, device: Device) -> dict[str, Any] | None:
-    """What is known without starting a worker."""
-    if trial.precision == "tf32" and "tf32" not in device.native_precisions:
-        return {"status": "unsupported", "reason": "TF32 needs an NVIDIA GPU from Ampere on."}
-    able = backends.those(lambda backend: backend.caps_device_memory)
-    if trial.memory_cap_gb and device.kind != "cpu" and trial.backend not in able:
-        return {"status": "unsupported", "reason": f"A memory cap on an accelerator needs {backends.title(able[0])}."}
-    memory_gb = trial.memory_cap_gb or (host.spare_memory_bytes() / 1e9 if device.kind == "cpu" else device.memory_gb)
-    if trial.optimizer == "rmsprop" and sizes.cannot_fit(trial.model, trial.knobs, memory_gb):
-        needed = sizes.least_memory_bytes(trial.model, trial.knobs) / 1e9
-        reason = f"Not started: its weights and optimizer alone need {needed:.1f} GB, of {memory_gb:.1f} GB."
-        return {"status": "oom", "reason": reason}
-    return None
-
-
 def describe(trial: Trial, row: Row) -> str:
     if trial.task == "cost":  # whoever asked reports a failure
         return f"Counting the work of {workload(trial.model, trial.knobs)}: {row['status']}"
@@ -160,8 +182,8 @@ def describe(trial: Trial, row: Row) -> str:
     outcome = row["status"] if rate is None else f"{rate:,.1f} examples/s"
     task = "" if trial.task == "throughput" else f"{trial.task}: "
     replicas = f", {trial.n_replicas} replicas" if trial.n_replicas > 1 else ""
-    settings = f"batch {trial.batch_size}, {trial.precision}, {trial.backend}{replicas}"
-    settings += ", XLA" * trial.xla + f", from {trial.data}" * (trial.data != "synthetic")
+    settings = f"batch {trial.batch_size}, {row.get('precision', trial.precision)}, {trial.backend}{replicas}"
+    settings += ", XLA" * row.get("xla", trial.xla) + f", from {trial.data}" * (trial.data != "synthetic")
     return f"{task}{workload(trial.model, trial.knobs)}, {settings}: {outcome} {row['reason']}".strip()
 
 

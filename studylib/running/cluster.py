@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from studylib.files import decode, read_bytes
 _TEXT = ("partition", "gres", "mem", "account", "qos", "constraint", "nodelist", "exclude")
 _COUNTS = ("cpus_per_task", "array_parallelism", "trials_per_job")
 _KEYS = (*_TEXT, *_COUNTS, "time", "exclusive", "setup", "name")
+DEEPEST, MOST_VALUES = 10, 10_000
 _EXAMPLE = "Write, for example: nodes: {v100: {partition: gpu, gres: 'gpu:v100:1', time: '2:00:00'}}"
 
 
@@ -31,7 +33,8 @@ def read_cluster(path: Path) -> list[NodeKind]:
 
     try:
         # Every value stays text: plain YAML would read the time 1:30:00 as the number 5400.
-        document = yaml.load(decode(read_bytes(path, 1_000_000)), yaml.BaseLoader)
+        _check_size(path, yaml.parse(text := decode(read_bytes(path, 1_000_000)), yaml.BaseLoader))
+        document = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise StudyError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, dict):
@@ -47,9 +50,31 @@ def read_cluster(path: Path) -> list[NodeKind]:
         raise StudyError(f"{path}: {error}") from error
 
 
+def _check_size(path: Path, events: Iterable[Any]) -> None:
+    """Before anything is built: a few lines of aliases can stand for billions of values."""
+    import yaml
+
+    values, sizes, opened = 0.0, dict[str, float](), []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            sizes[str(event.anchor)] = math.inf  # until it ends, an alias to it would hold itself
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[str(anchor)] = values - before
+        values += sizes.get(str(event.anchor), 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > DEEPEST or values > MOST_VALUES:
+            raise StudyError(
+                f"{path}, line {event.start_mark.line + 1}: with its aliases written out, it is over the limit of "
+                f"{DEEPEST} levels or {MOST_VALUES:,} values. {_EXAMPLE}"
+            )
+
+
 def _node_kind(name: str, entry: dict[str, Any]) -> NodeKind:
     for key in entry:
         one_of(f"key in {name}:", key, _KEYS)
+        if not all(isinstance(value, str) for value in (entry[key] if key == "setup" else [entry[key]])):
+            raise StudyError(f"{name}'s {key} holds a list or a mapping. Give plain text.")
     if not entry.get("partition"):
         raise StudyError(f"{name} has no partition. Give one of those that `sinfo` lists.")
     sbatch: dict[str, Any] = {key: str(entry[key]).strip() for key in _TEXT if entry.get(key)}

@@ -4,9 +4,10 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,23 @@ from typing import Any
 from studylib import host
 from studylib.backends import DEFAULT, REGISTRY, those
 from studylib.errors import StudyError, one_of
+from studylib.results.privacy import scrub
+from studylib.running import cards
 from studylib.running.workers import Workers
-from studylib.timing import sensors
 from studylib.trial import BACKENDS, Device, Machine
 
-NVIDIA_VENDOR, GOOGLE_VENDOR = "0x10de", "0x1ae0"
+NVIDIA_VENDOR, AMD_VENDOR, GOOGLE_VENDOR = "0x10de", "0x1002", "0x1ae0"
+PROBE_S = 120  # longer means that the driver is compiling kernels that the framework lacks
+# Variables that change a step's speed.
+_SPEED_VARIABLES = re.compile(
+    r"\w+_NUM_THREADS|TF_NUM_\w+_THREADS|(?:OMP|KMP|GOMP|ONEDNN|DNNL|TF_CUDNN|TF_GPU)_\w+|(?:TF_)?XLA_FLAGS"
+    r"|LIBTPU_INIT_ARGS|NVIDIA_TF32_OVERRIDE|TF_DETERMINISTIC_OPS|CUDA_LAUNCH_BLOCKING|XLA_\w+_MEM_FRACTION"
+)
+# JAX's name for a chip, Google's, and what each of JAX's devices adds to the number in a board's name.
+_TPU_NAMES = {"TPU v5 lite": ("TPU v5e", 1), "TPU v6 lite": ("TPU v6e", 1), "TPU v4": ("TPU v4", 2)}
+_TPU_NAMES |= dict.fromkeys(("TPU v5", "TPU v5p"), ("TPU v5p", 2))
 TPU_PCI_IDS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+_OTHER_MAKERS = {"amd": "AMD|Radeon|Instinct", "apple": "METAL|Apple"}
 AMPERE = 8  # the first generation with TF32 and bfloat16
 _HALF_FLAGS = {
     "mixed_bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
@@ -32,6 +44,7 @@ class Hardware:
     machine: Machine
     devices: tuple[Device, ...]  # the CPU comes first
     problems: tuple[str, ...] = ()
+    libraries: dict[str, dict[str, str]] = field(default_factory=dict)  # that each backend uses on an accelerator
 
     def choose(self, device: str | None, backend: str | None) -> tuple[Device, str]:
         """The device and backend asked for; by default an accelerator, and the first backend that can use it."""
@@ -68,7 +81,8 @@ def software(backend: str) -> dict[str, str]:
             versions[name.removesuffix("-cpu")] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
-    return versions | REGISTRY[backend].switches()
+    variables = sorted(f"{name}={value}" for name, value in os.environ.items() if _SPEED_VARIABLES.fullmatch(name))
+    return versions | REGISTRY[backend].switches() | ({"environment": scrub(" ".join(variables))} if variables else {})
 
 
 def detect(workers: Workers, always_ask: bool = False) -> Hardware:
@@ -76,7 +90,7 @@ def detect(workers: Workers, always_ask: bool = False) -> Hardware:
     backends = installed_backends()
     present = _kinds_present()
     replies = (
-        {b: workers.do(b, "accelerators", {}) for b in backends}
+        {b: workers.do(b, "accelerators", {}, PROBE_S) for b in backends}
         if present or always_ask or importlib.util.find_spec("libtpu")
         else {}
     )
@@ -86,7 +100,8 @@ def detect(workers: Workers, always_ask: bool = False) -> Hardware:
 def assemble(backends: tuple[str, ...], present: set[str], replies: dict[str, dict[str, Any]]) -> Hardware:
     """Joins the kinds of accelerator that the system shows with those that each backend reports."""
     seen = {backend: reply.get("value", []) for backend, reply in replies.items()}
-    accelerators = [*_gpus(seen), *_tpus(seen)]
+    gpus = _gpus(seen)
+    accelerators = [*gpus, *_tpus(seen)]
     cores, flags = host.usable_cores(), host.cpu_flags()
     machine = Machine(
         host.cpu_name(), cores, round(host.memory_bytes() / 2**30), tuple(found.name for found in accelerators)
@@ -94,23 +109,47 @@ def assemble(backends: tuple[str, ...], present: set[str], replies: dict[str, di
     native = ("float32", *(precision for precision, needed in _HALF_FLAGS.items() if needed & flags))
     name = f"{machine.cpu} ({cores} core{'s' * (cores > 1)})"
     cpu = Device("cpu", name, cores, 0, host.memory_bytes() / 1e9, backends, native)
-    problems = [_unusable(kind, replies) for kind in sorted(present - {found.kind for found in accelerators})]
+    usable = {found.kind for found in accelerators}
+    usable |= {maker for maker, names in _OTHER_MAKERS.items() if any(re.search(names, gpu.name) for gpu in gpus)}
+    problems = [_unusable(kind, replies) for kind in sorted(present - usable)]
+    if gpus:
+        problems += [f"{backend} cannot use a GPU that is here: {fault}" for backend, fault in _faults(replies)]
     if sys.platform != "linux":
         problems.append("This is not Linux: memory is not watched, and a large model can exhaust it.")
-    return Hardware(machine, (cpu, *accelerators), tuple(problems))
+    driver = cards.driver() if gpus else {}
+    libraries = {backend: reply.get("libraries", {}) | driver for backend, reply in replies.items()}
+    return Hardware(machine, (cpu, *accelerators), tuple(problems), libraries)
 
 
 def _gpus(seen: dict[str, list[dict[str, Any]]]) -> list[Device]:
-    by_backend = {backend: [card for card in cards if card["kind"] == "gpu"] for backend, cards in seen.items()}
-    cards = max(by_backend.values(), key=len, default=[])
-    backends = tuple(backend for backend, found in by_backend.items() if len(found) == len(cards))
-    devices, memory_gb = [], sensors.card_memory_gb() if cards else {}
-    for index, card in enumerate(cards):
-        alike = len(list(takewhile(card.__eq__, cards[index:])))
-        modern = ("tf32", "mixed_bfloat16") if card["generation"] >= AMPERE else ()
-        native = ("float32", "mixed_float16", *modern)
-        devices.append(Device("gpu", card["name"], alike, index, memory_gb.get(card["name"]), backends, native))
-    return devices
+    """Each card, with the backends whose trial convolution ran on it."""
+    by_backend = {backend: [card for card in found if card["kind"] == "gpu"] for backend, found in seen.items()}
+    listed = max(by_backend.values(), key=len, default=[])
+    known, devices = cards.visible() if listed else [], []
+    for index, card in enumerate(listed):
+        able = tuple(
+            b for b, found in by_backend.items() if len(found) == len(listed) and not found[index].get("fault")
+        )
+        modern = ["tf32", "mixed_bfloat16"] if card["generation"] >= AMPERE else []
+        modern += ["mixed_bfloat16"] * ("Instinct" in card["name"])
+        name, memory_gb = card["name"], known[index].memory_gb if index < len(known) else None
+        if index < len(known) and known[index].is_slice and "MIG" not in name:
+            name += f" MIG {memory_gb:.0f}gb"
+        devices.append(Device("gpu", name, 1, index, memory_gb, able, ("float32", "mixed_float16", *modern)))
+    kinds = [(device.name, device.backends) for device in devices]
+    alike = [len(list(takewhile(kind.__eq__, kinds[index:]))) for index, kind in enumerate(kinds)]
+    return [replace(device, max_replicas=n) for device, n in zip(devices, alike, strict=True) if device.backends]
+
+
+def _faults(replies: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
+    found = []
+    for backend, reply in replies.items():
+        faults = {reply.get("reason"), *(card.get("fault") for card in reply.get("value", []))} - {None, ""}
+        cudnn = tuple(map(int, reply.get("libraries", {}).get("cudnn", "0").split(".")))
+        too_new = cudnn >= (9, 11) and any(0 < card["generation"] < AMPERE for card in reply["value"])
+        remedy = " cuDNN 9.11 dropped cards before Turing; for those, `pip install '.[cuda-pre-turing]'`." * too_new
+        found += [(backend, f"{fault}{remedy}") for fault in sorted(map(str, faults))]
+    return found
 
 
 def _tpus(seen: dict[str, list[dict[str, Any]]]) -> list[Device]:
@@ -118,12 +157,13 @@ def _tpus(seen: dict[str, list[dict[str, Any]]]) -> list[Device]:
     cores = [core for core in seen.get(backend, []) if core["kind"] == "tpu"]
     if not cores:
         return []
-    name = f"{cores[0]['name'].replace('v5 lite', 'v5e').replace('v6 lite', 'v6e')}-{len(cores)}"
-    return [Device("tpu", name, len(cores), 0, None, (backend,), ("float32", "mixed_bfloat16"))]
+    chip, each = _TPU_NAMES.get(cores[0]["name"], (cores[0]["name"], 1))
+    native = ("tpu_default", "mixed_bfloat16")  # true float32 takes six passes of bfloat16
+    return [Device("tpu", f"{chip}-{each * len(cores)}", len(cores), 0, None, (backend,), native)]
 
 
 def _kinds_present() -> set[str]:
-    kinds = set()
+    kinds = {"apple"} if (sys.platform, platform.machine()) == ("darwin", "arm64") else set()
     if shutil.which("nvidia-smi") or any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/nvidia0")):
         kinds.add("gpu")
     if any(name in os.environ for name in ("TPU_NAME", "TPU_ACCELERATOR_TYPE")) or Path("/dev/accel0").exists():
@@ -132,13 +172,19 @@ def _kinds_present() -> set[str]:
         vendor, product, purpose = (host.read(slot / name).strip() for name in ("vendor", "device", "class"))
         if vendor == NVIDIA_VENDOR and purpose.startswith("0x03"):
             kinds.add("gpu")
+        if vendor == AMD_VENDOR and purpose.startswith(("0x03", "0x12")):
+            kinds.add("amd")
         if vendor == GOOGLE_VENDOR and product in TPU_PCI_IDS:
             kinds.add("tpu")
     return kinds
 
 
 def _unusable(kind: str, replies: dict[str, dict[str, Any]]) -> str:
-    errors = "".join(f" {backend} said: {reply['reason']}" for backend, reply in replies.items() if "reason" in reply)
+    errors = "".join(f" {backend} said: {fault}" for backend, fault in _faults(replies))
+    if kind == "amd":
+        return f"An AMD GPU is present but not used. It needs `tensorflow-rocm` or JAX's ROCm plugin.{errors}"
+    if kind == "apple":
+        return f"This Mac's GPU is not used. It needs `tensorflow-metal`.{errors}"
     if kind == "tpu":
         return f"A TPU is present but unusable. Install `jax[tpu]`, and stop any process that holds it.{errors}"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from studylib.errors import tell
 from studylib.running.bench import Bench
 from studylib.trial import Trial
 
@@ -18,6 +19,7 @@ def largest_batch(bench: Bench, trial: Trial) -> int | None:
         probe = replace(trial, task="capacity", batch_size=units * unit)
         status = bench.run([probe])[0]["status"]
         if status not in ("ok", "oom"):
+            tell(f"The batch search ends without an answer: batch {probe.batch_size} ended as {status}.")
             return None
         fits, fails = (units, fails) if status == "ok" else (fits, units)
         if units * unit >= LARGEST_TRIED or (fails and fails - fits <= max(1, fits * RESOLUTION[trial.profile])):

@@ -12,7 +12,7 @@ from studylib.profiles import PROFILES
 from studylib.results.rows import Row
 from studylib.running.bench import Bench, checked_cost
 from studylib.running.benches import open_benches, side_by_side
-from studylib.running.sweep import Target, cross_product, repeated
+from studylib.running.sweep import Target, check_size, cross_product, repeated
 from studylib.trial import Trial
 
 
@@ -46,19 +46,18 @@ def stream(
         settings["memory_cap_gb"] = positive_number("The memory cap", memory_cap)
     settings |= {"custom_objects": custom_objects, "input_shape": input_shape, "loss": loss, "optimizer": optimizer}
 
+    values = {name: listed(name, given) for name, given in (knobs or {}).items()}
+    batches, precisions = listed("The batch size", batch_size), listed("The precision", precision)
+    counts = None if replicas is None else listed("The number of replicas", replicas)
+    times = whole_number("The number of repeats", repeats)
+    check_size(*map(len, (*values.values(), batches, precisions, counts or ["1"])), times)
+
     def plan(bench: Bench) -> list[Trial]:
-        trials = cross_product(
-            Target(*bench.hardware.choose(device, backend), one_of("profile", profile, PROFILES)),
-            model,
-            {name: listed(name, values) for name, values in (knobs or {}).items()},
-            listed("The batch size", batch_size),
-            listed("The precision", precision),
-            None if replicas is None else listed("The number of replicas", replicas),
-            **settings,
-        )
+        target = Target(*bench.hardware.choose(device, backend), one_of("profile", profile, PROFILES))
+        trials = cross_product(target, model, values, batches, precisions, counts, **settings)
         if user_files.is_own(model):
             checked_cost(bench, replace(trials[0], precision="float32"))
-        return repeated(trials, whole_number("The number of repeats", repeats))
+        return repeated(trials, times)
 
     with open_benches(Path(out), force, Path(slurm) if slurm else None) as benches:
         plans = [(bench, plan(bench)) for bench in benches]

@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from studylib import host
-from studylib.backends import DEFAULT, backend_module
+from studylib.backends import DEFAULT, backend_module, failures
 
 POLL_S = 0.02
 PR_SET_PDEATHSIG = 1
@@ -94,7 +94,7 @@ def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
         # At the end the kernel knows the true peak, which polling can miss.
         peak = max(peak, usage.ru_maxrss * 1024 if ended and sys.platform == "linux" else host.resident_bytes(pid))
         if peak > cap:
-            return {"status": "oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}, peak
+            return {"status": "host oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}, peak
         if ended:
             return os.waitstatus_to_exitcode(status), peak
         if time.monotonic() > deadline:
@@ -117,7 +117,8 @@ def _crash(code: int, output: str) -> Reply:
         return {"status": "error", "reason": "The temporary folder is full. Free some space, or set TMPDIR."}
     how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
     last_line = output.strip().rpartition("\n")[2][-300:]
-    status = "oom" if "bad_alloc" in output else "error"
+    cause = failures.status(output[-1000:])  # earlier lines may be of allocations that it got over
+    status = cause if cause.endswith("oom") else "error"
     return {"status": status, "reason": f"The worker {how}. {last_line}".strip()}
 
 

@@ -118,7 +118,10 @@ class SlurmBench(Bench):
             return {}
         executor = submitit.SlurmExecutor(self._out / "slurm", max_num_timeout=20)
         warning_s = min(90, 15 * self._kind.sbatch["time"])
-        executor.update_parameters(job_name="studylib", signal_delay_s=warning_s, **self._kind.sbatch)
+        # Without a count of tasks, srun may start one on each allocated core.
+        executor.update_parameters(
+            job_name="studylib", ntasks_per_node=1, signal_delay_s=warning_s, **self._kind.sbatch
+        )
         try:
             with executor.batch():
                 jobs = {n: executor.submit(_Job(), work, *call) for n, call in calls.items()}

@@ -1,6 +1,7 @@
 """From settings to checked trials."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from studylib import backends
 from studylib.backends import always_compiles
 from studylib.datasets import fashion_mnist, images
 from studylib.datasets.dataset import Dataset
-from studylib.errors import StudyError, one_of, whole_number
+from studylib.errors import MOST_VALUES, StudyError, one_of, whole_number
 from studylib.models import catalogue, user_files
 from studylib.profiles import PROFILES
 from studylib.trial import PRECISIONS, Device, Knobs, Trial
@@ -92,12 +93,14 @@ class Target:
         if knobs:
             raise StudyError(f"{model} has no knobs. Drop --set, or write a function for each variant.")
         name, described, files = user_files.describe(model, custom_objects, input_shape, loss)
-        return self._trial(name, described, {"optimizer": "own", **files, **settings})
+        trial = self._trial(name, described, {"optimizer": "own", **files, **settings})
+        return replace(trial, xla_if_able=trial.xla and "xla" not in settings and not always_compiles(trial.backend))
 
     def _trial(self, model: str, knobs: Knobs, settings: dict[str, Any]) -> Trial:
         backend = settings.get("backend", self.backend)
         defaults: dict[str, Any] = {
             "backend": backend,
+            "precision": "tpu_default" if "tpu_default" in self.device.native_precisions else "float32",
             "xla": catalogue.default_xla(model, backend, self.device.kind),
             "n_replicas": self.whole_device,
             "device_kind": self.device.kind,
@@ -156,7 +159,13 @@ def peak_trial(target: Target, precision: str) -> Trial:
     return replace(target.trial("fc", task="peak", precision=precision), model="roofline", knobs={})
 
 
+def check_size(*counts: int) -> None:
+    if (total := math.prod(counts)) > MOST_VALUES:
+        raise StudyError(f"That is {total:,} trials, over the limit of {MOST_VALUES:,}. Give fewer values or repeats.")
+
+
 def combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    check_size(*map(len, values.values()))
     return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
 
 
@@ -166,6 +175,7 @@ def distinct(trials: Sequence[Trial]) -> list[Trial]:
 
 def repeated(trials: Sequence[Trial], repeats: int) -> list[Trial]:
     """Interleaved, so that a machine's drift falls on every trial alike."""
+    check_size(len(trials), repeats)
     return [replace(t, repeat=n, seed=t.seed + n) for n in range(repeats) for t in trials]
 
 
@@ -187,6 +197,7 @@ def cross_product(
         "precision": precisions,
         "n_replicas": counts,
     }
+    check_size(*map(len, (*knobs.values(), *axes.values())))
     return [
         target.any_model(model, point, **how, **settings) for point in combinations(knobs) for how in combinations(axes)
     ]

@@ -7,49 +7,58 @@ import time
 from typing import Any
 
 from studylib import host
-from studylib.backends import DEFAULT, backend_module
+from studylib.backends import DEFAULT, backend_module, failures
 from studylib.errors import StudyError, TrialFailed
 from studylib.trial import Trial
 
 
 def do(job: str, payload: dict[str, Any], backend: str = DEFAULT) -> dict[str, Any]:
+    found: dict[str, Any] = {}  # what is known of a trial even if it then fails
     try:
-        return {"status": "ok", "value": JOBS[job](payload, backend_module(backend))}
+        return {"status": "ok", **JOBS[job](payload, backend_module(backend), found)}
     except TrialFailed as failure:
-        return {"status": failure.status, "reason": str(failure)}
+        status, reason = failure.status, str(failure)
     except StudyError as error:
-        return {"status": "error", "reason": str(error)}
+        status, reason = "error", str(error)
     except Exception as error:
         text = " ".join(re.sub(r"\x1b\[\d*m", "", f"{type(error).__name__}: {error}").split())
-        status = backend_module(backend).failure_status(text)
         # A framework may put a whole stack trace between the error's name and its cause.
-        return {"status": status, "reason": text if len(text) < 500 else f"{text[:150]} ... {text[-350:]}"}
+        status, reason = failures.status(text), text if len(text) < 500 else f"{text[:150]} ... {text[-350:]}"
+    return {"status": status, "reason": reason, **({"value": found} if found else {})}
 
 
-def _accelerators(_: dict[str, Any], backend: Any) -> list[dict[str, Any]]:
-    return backend.accelerators()
+def _accelerators(_payload: dict[str, Any], backend: Any, _found: dict[str, Any]) -> dict[str, Any]:
+    listed = backend.accelerators()
+    return {"value": listed, "libraries": backend.library_versions() if listed else {}}
 
 
-def _trial(payload: dict[str, Any], backend: Any) -> dict[str, Any]:
+def _trial(payload: dict[str, Any], backend: Any, found: dict[str, Any]) -> dict[str, Any]:
     trial = Trial.from_settings(payload)
     _confine(trial)
-    measurement = _task(trial).measure(trial) if trial.task in ("peak", "fit") else _with_stepper(trial, backend)
+    found |= _task(trial).measure(trial) if trial.task in ("peak", "fit") else _with_stepper(trial, backend, found)
     if trial.device_kind != "cpu":
-        measurement["libraries"] = backend.library_versions()
-    return measurement
+        found["libraries"] = backend.library_versions()
+    return {"value": found}
 
 
 def _task(trial: Trial) -> Any:
     return importlib.import_module(f"studylib.timing.{trial.task}")
 
 
-def _with_stepper(trial: Trial, backend: Any) -> dict[str, Any]:
+def _with_stepper(trial: Trial, backend: Any, found: dict[str, Any]) -> dict[str, Any]:
     start = time.perf_counter()
     stepper = backend.BackendStepper(trial)
+    found |= {"precision": stepper.precision, "notes": list(stepper.notes)}
     measurement = {"build_s": time.perf_counter() - start, "parameters": stepper.parameters()}
+    if stepper.steps_an_update > 1:
+        measurement["steps_an_update"] = stepper.steps_an_update
     if trial.task not in ("latency", "capacity"):
         measurement |= stepper.cost(trial.global_batch_size)
-    return measurement if trial.task == "cost" else measurement | _task(trial).measure(trial, stepper)
+    try:
+        return measurement if trial.task == "cost" else measurement | _task(trial).measure(trial, stepper)
+    except Exception as error:
+        stepper.explain(error)
+        raise
 
 
 def _confine(trial: Trial) -> None:

@@ -9,5 +9,5 @@ from studylib.trial import Trial
 
 def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
-    clock(1)  # the second step runs beside whatever the first left behind
+    clock(stepper.steps_an_update)  # the second update runs beside whatever the first left behind
     return {"compile_s": compile_s}

@@ -31,4 +31,5 @@ def measure(trial: Trial) -> dict[str, Any]:
     windows: list[Window] = []
     while len(windows) < FEWEST_WINDOWS or sum(window.seconds for window in windows) < budget.total_s / 2:
         windows += (last := longer_epoch(last))
-    return {"parameters": fitter.parameters, "compile_s": compile_s, "windows": windows, "other_load": load.share()}
+    ran = {"parameters": fitter.parameters, "precision": fitter.precision, "xla": fitter.xla}
+    return ran | {"compile_s": compile_s, "windows": windows, "other_load": load.share()}

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from studylib.backends import backend_module
 from studylib.backends.stepper import Stepper
 from studylib.errors import TrialFailed
 from studylib.timing import throughput
@@ -29,7 +28,7 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
         stepper.synchronise()
 
     seconds: dict[str, float] = defaultdict(float)
-    for name, spent in backend_module(trial.backend).profiled_ops(steps, trial.device_kind):
+    for name, spent in stepper.profiled_ops(steps):
         if not _CONTAINERS.search(name):
             seconds[next((kind for kind, words in _KINDS.items() if words.search(name)), "other")] += spent
     if not any(seconds.values()):

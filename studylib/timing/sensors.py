@@ -5,10 +5,11 @@ import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from studylib import host
 
+T = TypeVar("T")
 POWERCAP = Path("/sys/class/powercap")
 
 
@@ -54,37 +55,32 @@ def cuda_uuids(count: int) -> list[str]:
     return found
 
 
-def _ask_nvml(pair: Callable[[Any, Any], tuple[str, Any]]) -> tuple[Any, dict[str, Any]]:
-    """The library, and a key and a value from each card."""
+def ask_nvml(question: Callable[[Any], T]) -> T:
+    """`question` is given the library."""
     try:
         import pynvml
     except ImportError as error:
         raise NoSensor("nvidia-ml-py is not installed") from error
     try:
         pynvml.nvmlInit()
-        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return pynvml, dict(pair(pynvml, card) for card in cards)
+        return question(pynvml)
     except pynvml.NVMLError as error:
         raise NoSensor(f"NVML said: {error}") from error
 
 
-def card_memory_gb() -> dict[str, float]:
-    """By the card's name. Empty where NVML cannot say."""
-    try:
-        _, sizes = _ask_nvml(lambda nvml, card: (nvml.nvmlDeviceGetName(card), nvml.nvmlDeviceGetMemoryInfo(card)))
-    except NoSensor:
-        return {}
-    return {name: memory.total / 1e9 for name, memory in sizes.items()}
+def by_uuid(nvml: Any) -> dict[str, Any]:
+    cards = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+    return {nvml.nvmlDeviceGetUUID(card): card for card in cards}
 
 
 class Nvml:
     name = "NVML"
 
     def __init__(self, n_devices: int) -> None:
-        self._nvml, by_uuid = _ask_nvml(lambda nvml, card: (nvml.nvmlDeviceGetUUID(card), card))
+        self._nvml, listed = ask_nvml(lambda nvml: (nvml, by_uuid(nvml)))
         # CUDA_VISIBLE_DEVICES may hold just the start of a UUID.
         wanted = tuple(cuda_uuids(n_devices))
-        self._cards = [handle for card, handle in by_uuid.items() if card.startswith(wanted)]
+        self._cards = [handle for card, handle in listed.items() if card.startswith(wanted)]
         if len(self._cards) != n_devices:
             raise NoSensor("NVML does not list the card in use; a MIG slice has no power of its own")
 

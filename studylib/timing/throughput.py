@@ -31,9 +31,9 @@ def fed_steps(stepper: Stepper, batches: Iterator[Batch]) -> Callable[[int], Non
 
 def compiled_clock(trial: Trial, stepper: Stepper, take: Callable[[int], None]) -> tuple[StepClock, float]:
     """A clock whose step has been compiled and has applied an update, and the seconds that took."""
-    clock = StepClock(stepper, take, may_skip=trial.precision == "mixed_float16")
+    clock = StepClock(stepper, take, may_skip=stepper.precision == "mixed_float16")
     seconds = 0.0
-    while not stepper.updates():
+    while stepper.updates() < stepper.steps_an_update:
         seconds += clock(1).seconds
     return clock, seconds
 
@@ -42,6 +42,7 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     budget = profiles.budget(trial.profile, trial.device_kind)
     clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
     steps, warm_up_s = warm_up(clock, budget)
+    steps += -steps % stepper.steps_an_update  # so that each window holds its share of updates
     load = OtherLoad()
     with PowerMeter(trial) as meter:
         windows = time_windows(clock, steps, budget, meter.shortest_s)

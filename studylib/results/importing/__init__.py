@@ -1,17 +1,18 @@
 """`studylib import`: results from elsewhere, recognised by their content. No code from a file is ever run."""
 
+import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from studylib import files, spreadsheet
+from studylib import files, spreadsheet, workbook
 from studylib.errors import StudyError, tell
-from studylib.results.importing import doubts, logs, tables
+from studylib.results.importing import doubts, exports, logs, tables
 from studylib.results.importing.entries import Defaults, as_records
 from studylib.results.privacy import scrub
 from studylib.results.rows import to_row
-from studylib.results.store import Record, Store, read_lines
+from studylib.results.store import FORMAT, Record, Store, read_lines
 from studylib.spreadsheet import NotRecognised
 
 LARGEST_BYTES = 250_000_000
@@ -28,50 +29,83 @@ class Outcome:
 
 
 def import_paths(paths: Sequence[Path], out: Path, defaults: Defaults | None = None) -> Iterator[Outcome]:
-    """Adds each file whole or not at all. In a folder, files of no known kind are passed over."""
+    """Adds a table or a log whole or not at all. In a folder, files of no known kind are passed over."""
     store = Store(out / "results")
     store.check_writable()
-    known = set(store.read(lambda record: record["id"]))
+    is_whole = dict(store.read(lambda record: (to_row(record)["id"], "row" not in record)))
     for given in paths:
-        recognised = False
-        for path in sorted(p for p in given.rglob("*") if p.is_file()) if given.is_dir() else [given]:
+        listed = sorted(p for p in given.rglob("*") if p.is_file()) if given.is_dir() else [given]
+        passed_over = []
+        for path in listed:
+            refused: list[str] = []
             try:
-                records = {record["id"]: record for record in read(path, defaults or Defaults())}
-                new = [record for record_id, record in records.items() if record_id not in known]
-                if new:
+                records = read(path, defaults or Defaults(), refused)
+                if new := _new(records, is_whole):
                     store.extend(new)
-                known.update(records)
-                outcome = Outcome(path, len(new), len(records) - len(new))
+                remedy = ["Correct or delete such lines, and import again."] * bool(refused)
+                yield Outcome(path, len(new), len(records) - len(new), " ".join(refused[:5] + remedy))
             except StudyError as error:
                 if isinstance(error, NotRecognised) and path != given:
-                    continue
-                outcome = Outcome(path, refusal=str(error))
-            recognised = True
-            yield outcome
-        if not recognised:
+                    passed_over.append(path.name)
+                else:
+                    yield Outcome(path, refusal=" ".join([*refused[:5], str(error)]))
+        if len(passed_over) == len(listed):
             yield Outcome(given, refusal=f"{given} holds no results, executed notebook, table or log. Name another.")
+        elif passed_over:
+            tell(f"{given}: passed over {len(passed_over)} files of no known kind, such as {passed_over[0]}.")
 
 
-def read(path: Path, defaults: Defaults) -> list[Record]:
-    from charset_normalizer import is_binary
+def _new(records: list[Record], is_whole: dict[str, bool]) -> list[Record]:
+    """Those that the store lacks, or holds only as a table's row. They join `is_whole`."""
+    new = []
+    for record in records:
+        former, whole = record.pop("former_id", record["id"]), "row" not in record
+        if former != record["id"] and former in is_whole and record["id"] not in is_whole:
+            del is_whole[former]  # it stands for one row, and not for every row that looked alike
+        elif record["id"] not in is_whole or whole > is_whole[record["id"]]:
+            new.append(record)
+        is_whole[record["id"]] = whole or is_whole.get(record["id"], False)
+    return new
 
+
+def read(path: Path, defaults: Defaults, refused: list[str] | None = None) -> list[Record]:
+    """Records that are not valid are added to `refused`, by file and line."""
     start = files.read_bytes(path, LARGEST_BYTES, first=4096)
-    if start.startswith(b"PK\x03\x04") or is_binary(start):
-        raise NotRecognised(f"{path} is not text. Unpack an archive, or save a workbook as CSV, and import that.")
+    if workbook.is_one(path):
+        return tables.records(path, defaults)
+    if start.startswith(b"PK\x03\x04") or (b"\0" in start and "\0" in (files.decode(start) or "\0")):
+        raise NotRecognised(f"{path} is not text. Unpack an archive, or save a workbook as .xlsx, and import that.")
     if not start.lstrip(_BLANKS).startswith(b"{"):
         text = files.decode(files.read_bytes(path, spreadsheet.LARGEST_BYTES))
-        rows = logs.read(path, text, defaults) if logs.is_log(text) else tables.read(path, defaults)
+        if not logs.is_log(text):
+            return tables.records(path, defaults)
+        rows = logs.read(path, text, defaults)
         for doubt in doubts.about(rows):
             tell(f"{path}: {doubt}")
         return as_records(rows)
-    text = files.decode(files.read_bytes(path, LARGEST_BYTES)).lstrip()
-    lines = (
-        text.split("\n") if '"format"' in text.partition("\n")[0] and '"nbformat"' not in text else _carried(path, text)
-    )
-    records = [record for _, record in read_lines(path, lines, _checked)]
+    text = files.decode(files.read_bytes(path, LARGEST_BYTES))
+    first_line = text.lstrip().partition("\n")[0]
+    if '"nbformat"' in text or not ('"format"' in first_line or '"origin"' in first_line):
+        lines = _carried(path, text)
+    else:
+        lines = text.split("\n") if '"format"' in first_line else _exported(path, text)
+    records = [record for _, record in read_lines(path, lines, _checked, refused)]
     if not records:
         raise StudyError(f"{path} holds no result that this studylib can read. Copy it again, or upgrade.")
     return records
+
+
+def _exported(path: Path, text: str) -> list[str]:
+    """The lines of `studylib results --json`, as the store's. One that cannot be converted is left to be named."""
+    lines, cited = text.split("\n"), 0
+    for number, line in enumerate(lines):
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            is_cited = (row := json.loads(line))["origin"] in ("published", "estimated")
+            lines[number] = "" if is_cited else json.dumps({"format": FORMAT, **exports.as_record(row)})
+            cited += is_cited
+    if cited:
+        tell(f"{path}: left out {cited} published or estimated rows, which are not measurements of yours.")
+    return lines
 
 
 def _carried(path: Path, text: str) -> list[str]:
@@ -88,9 +122,9 @@ def _carried(path: Path, text: str) -> list[str]:
 
 def _checked(record: Record) -> Record:
     """Raises what `read_lines` takes for damage, so that nothing enters the store that would break a page."""
+    to_row(record)
     record = {**record, "origin": "imported"}
     if "reason" in record:
         record["reason"] = scrub(record["reason"])
     json.dumps(record, allow_nan=False)
-    to_row(record)
     return record

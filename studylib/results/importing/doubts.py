@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from studylib.errors import did_you_mean
 from studylib.models import sizes
 from studylib.models.catalogue import MODELS, workload
 from studylib.results import published
@@ -10,9 +9,14 @@ from studylib.results.rows import Row
 
 
 def about(rows: Sequence[Row]) -> Iterator[str]:
-    for model in dict.fromkeys(row["model"] for row in rows if row["model"] not in MODELS):
-        hint = did_you_mean(model.lower(), MODELS, cutoff=0.75)
-        yield f"{model!r} is no built-in model, so its rows are listed, but not used by `advise`.{hint}"
+    if unknown := list(dict.fromkeys(row["model"] for row in rows if row["model"] not in MODELS)):
+        # Only swapped characters are surely a slip: resnet18 is close to resnet152, and another network.
+        by_letters = {"".join(sorted(name)): name for name in MODELS}
+        meant = [by_letters[letters] for name in unknown if (letters := "".join(sorted(name.lower()))) in by_letters]
+        named = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3} more" * (len(unknown) > 3)
+        count = "1 model is" if len(unknown) == 1 else f"{len(unknown)} models are"
+        hint = f" Did you mean {meant[0]!r}?" if meant else ""
+        yield f"{count} not built in ({named}). Their rows are listed, but not used by `advise`.{hint}"
     specs = published.read("devices").set_index("device")
     peaks = (specs.half_tflops * 1e12).dropna().to_dict()
     cnns = {workload(row.model, MODELS[row.model].defaults): row.work for row in published.cnn_costs().itertuples()}

@@ -27,9 +27,10 @@ _MODEL_BY_KEY = {key(name): model for model, entry in MODELS.items() for name in
     "inception3": "inception_v3",
     "inception4": "inception_v4",
 }
+_READ_SINCE = ("other_columns", "xla", "optimizer", "environment", "log_digest")
 _KINDS = {
     "tpu": r"\btpu",
-    "gpu": r"\b(gpu|nvidia|geforce|tesla|quadro|radeon|instinct|rtx|gtx)",
+    "gpu": r"\b(gpu|nvidia|geforce|tesla|quadro|radeon|instinct|rtx|gtx|mig|[ahvl]\d+)",
     "cpu": r"\b(cpu|xeon|epyc|ryzen|core i\d|graviton|threadripper)",
 }
 
@@ -40,6 +41,11 @@ class Defaults:
 
     device: str | None = None
     precision: str | None = None
+    decimal_mark: str | None = None
+
+
+def spelt_out(cells: dict[str, Any]) -> str:
+    return "; ".join(f"{key(name) or name}={without_paths(str(value))}" for name, value in sorted(cells.items()))
 
 
 def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_size: int, **columns: Any) -> Row:
@@ -47,6 +53,8 @@ def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_
     model = _MODEL_BY_KEY.get(key(model), without_paths(model))
     defaults = MODELS[model].defaults if model in MODELS else {}
     if "image" in defaults and model != "cnn":
+        strays = {name: value for name, value in knobs.items() if name not in defaults}
+        columns["other_columns"] = "; ".join(filter(None, [columns.get("other_columns"), spelt_out(strays)]))
         knobs = defaults | {name: value for name, value in knobs.items() if name in defaults}
     device_id, name = devices.identify(without_paths(device))
     guessed = next((kind for kind, words in _KINDS.items() if re.search(words, name, re.IGNORECASE)), "")
@@ -71,12 +79,17 @@ def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_
 
 
 def as_records(rows: Iterable[Row]) -> list[Record]:
-    """A record's id is its content, so importing twice adds nothing. Equal rows of one file are repeats."""
-    seen: Counter[str] = Counter()
+    """A record's id is its content, so importing twice adds nothing. Equal rows of one file are repeats.
+
+    Release 4d66450 read less of a file, and `former_id` is what it called the same row.
+    """
+    seen: Counter[tuple[bool, str]] = Counter()
     records = []
     for row in rows:
-        known_id = row.pop("id", None)
-        seen[content := digest(row)] += 1
-        record_id = known_id or digest([content, seen[content]])
-        records.append({"id": record_id, "origin": "imported", "recorded_at": now(), "row": row})
+        ids, known_id = [], row.pop("id", None)
+        for former, read in enumerate((row, {name: row[name] for name in row if name not in _READ_SINCE})):
+            seen[counted := (bool(former), digest(read))] += 1
+            ids.append(known_id or digest([counted[1], seen[counted]]))
+        row.pop("log_digest", None)
+        records.append({"id": ids[0], "former_id": ids[1], "origin": "imported", "recorded_at": now(), "row": row})
     return records

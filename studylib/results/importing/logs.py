@@ -3,12 +3,17 @@
 import re
 from pathlib import Path
 
+from studylib.catalogue import devices
 from studylib.errors import StudyError, tell
-from studylib.results.importing.entries import Defaults, entry
+from studylib.results.importing.entries import Defaults, entry, spelt_out
 from studylib.results.rows import Row
+from studylib.trial import digest
 
 _START = re.compile(r"^[ \t]*TensorFlow:[ \t]+\S+[ \t]*\n\s*Model:", re.MULTILINE)
 _DEVICE = re.compile(r"\bname: ([^,\n]{1,80}?)(?:,| computeCapability| major:)")
+_OUT_OF_MEMORY = re.compile(
+    r"ResourceExhaustedError(?!.*allocator \w*cpu).*|^.*Resource exhausted: OOM.*", re.MULTILINE
+)
 
 
 def is_log(text: str) -> bool:
@@ -27,17 +32,18 @@ def read(path: Path, text: str, defaults: Defaults) -> list[Row]:
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
         where = f"{path}, line {text.count(chr(10), 0, start) + 1}"
         total = re.search(r"total images/sec:[ \t]*(\d+\.\d+)[ \t]*(?:\n|$)", text[start:end])
-        if not total or not float(total[1]):
+        failure = None if total else _OUT_OF_MEMORY.search(text[start:end])
+        if not (ending := total or failure) or (total and not float(total[1])):
             raise StudyError(f"{where}: this run has no 'total images/sec', so it did not finish. Import a whole log.")
         # A run's command line and its cards are printed before its header.
-        whole_run = text[previous_end : (previous_end := start + total.end())]
-        rows.append(_run(where, text[start:end], whole_run, float(total[1]), defaults))
+        whole_run = text[previous_end : (previous_end := start + ending.end())]
+        rows.append(_run(where, text[start:previous_end], whole_run, float(total[1]) if total else None, defaults))
     if not all(row.get("precision") for row in rows):
         tell(f"{path} does not state its precision, which is left unknown. To give it: --precision")
     return rows
 
 
-def _run(where: str, report: str, whole_run: str, rate: float, defaults: Defaults) -> Row:
+def _run(where: str, report: str, whole_run: str, rate: float | None, defaults: Defaults) -> Row:
     def field(pattern: str, name: str) -> str:
         if found := re.search(rf"^[ \t]*{pattern}", report, re.MULTILINE):
             return found[1].strip()
@@ -52,11 +58,37 @@ def _run(where: str, report: str, whole_run: str, rate: float, defaults: Default
         raise StudyError(
             f"{where}: the log names {'several kinds of' if names else 'no'} device. Give one with --device."
         )
-    flag = re.search(r"--(no)?use_fp16(?:=(\w+))?", whole_run)
-    stated = flag and ("float32" if flag[1] or (flag[2] or "").lower() in ("false", "0") else "mixed_float16")
+    in_name, device = devices.counted(device)
+    listed = len(re.findall(r"(?i)/?(?:device:)?(?:gpu|cpu):\d+", field(r"Devices:(.*)", "Devices")))
+    # With several workers or Horovod, the header lists one worker's devices and the batch of them all.
+    count, several_workers = (
+        total // each,
+        re.search(r"(?im)^\s*(?:Variables:.*(?:horovod|distrib|collect)|Sync:)", report),
+    )
+    if (
+        total % each
+        or (in_name or count) != count
+        or (listed and (count % listed if several_workers else count != listed))
+    ):
+        raise StudyError(
+            f"{where}: 'Devices' lists {listed}{f', --device counts {in_name}' if in_name else ''}, but 'Batch size' "
+            f"is {total} global and {each} per device. Correct the line that is wrong."
+        )
+    half, asked_xla = _flag("use_fp16", whole_run), _flag("xla(?:_compile)?", whole_run)
+    how = dict(re.findall(r"(?m)^[ \t]*(Optimizer|Variables|AllReduce|Data format):[ \t]*(\S+)", report))
     return entry(
-        device, field(r"Model:(.*)", "Model"), {}, max(1, total // each), each, examples_per_second=rate,
-        precision=stated or defaults.precision,
+        device, field(r"Model:(.*)", "Model"), {}, count, each, examples_per_second=rate,
+        precision=defaults.precision if half is None else "mixed_float16" if half else "float32",
         data="synthetic" if "synthetic" in field(r"Dataset:(.*)", "Dataset") else "real", backend="tensorflow",
         software=f"TensorFlow {field(r'TensorFlow:(.*)', 'version')}", series="tf_cnn_benchmarks",
+        status="ok" if rate else "oom", optimizer=how.pop("Optimizer", ""), environment=spelt_out(how),
+        # The line on XLA's service proves nothing: runs without XLA print it too.
+        xla=True if "Compiled cluster using XLA" in whole_run else asked_xla,
+        log_digest=digest(report.split() + re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", whole_run)[:1]),
     )  # fmt: skip
+
+
+def _flag(name: str, text: str) -> bool | None:
+    """None where the command line is not in the log, or lacks the flag."""
+    found = re.findall(rf"--(no)?{name}(?:=(\w+))?(?![\w=])", text)
+    return any(not no and value.lower() not in ("false", "0") for no, value in found) if found else None

@@ -1,15 +1,20 @@
 """A user's own table of measurements."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
 
 from studylib import spreadsheet
+from studylib.catalogue import devices
 from studylib.errors import StudyError, tell
 from studylib.models.catalogue import MODELS
-from studylib.results.importing.entries import PRECISION_BY_KEY, Defaults, entry
+from studylib.results import schema
+from studylib.results.importing import doubts, exports
+from studylib.results.importing.entries import PRECISION_BY_KEY, Defaults, as_records, entry, spelt_out
 from studylib.results.privacy import without_paths
 from studylib.results.rows import Row
+from studylib.results.store import Record
 from studylib.spreadsheet import Line, key
 from studylib.trial import STATUSES
 
@@ -18,33 +23,68 @@ _KNOBS = tuple({name: 0 for model in MODELS.values() for name, value in model.de
 _WHOLE = ("batch_size", "n_devices", "n_replicas", "cpu_cores", *_KNOBS)
 _MEASURES = ("examples_per_second", "power_w", "temperature_c")
 _RATES = [f"{what} per {time}" for what in ("examples", "images", "samples", "img") for time in ("second", "sec", "s")]
+_READ = {*_WHOLE, *_MEASURES, *REQUIRED, "cell", "block", "precision", "data", "backend", "software", "series"}
+_READ |= {"device_kind", "status", "origin", "task", "id", "xla", "repeat", "seed"}
+_NOT_TRAINING = re.compile(
+    r"(?i)infer|predict|eval|valid|serving|latency|^(forward|test|convergence|capacity|cost|ops)"
+)
+_NO = ("false", "no", "0", "off")
 _HEADINGS = {
-    **dict.fromkeys((*_WHOLE, *_MEASURES, "cell", "block", "precision", "data", "backend", "software", "series"), ()),
-    **dict.fromkeys(("device_kind", "status", "origin", "task", "id"), ()),
+    **dict.fromkeys(schema.DECLARED, ()),
     "device": ("gpu", "hardware"),
     "model": ("network",),
-    "batch_size": ("batch",),
+    "batch_size": ("batch", "train batch size", "per device train batch size"),
+    "image": ("train img size", "img size", "image size"),
     "n_devices": ("devices", "gpus", "n gpus", "num gpus"),
     "precision": ("dtype",),
-    "examples_per_second": (*_RATES, "throughput"),
+    "examples_per_second": (*_RATES, *(f"train {rate}" for rate in _RATES), "throughput"),
     "power_w": ("watts",),
 }
 
 
 def read(path: Path, defaults: Defaults) -> list[Row]:
-    lines = spreadsheet.read_table(path, _HEADINGS, REQUIRED, (*_WHOLE, *_MEASURES))
-    # A table that `studylib results` wrote also holds cited figures and other tasks.
-    own = [
-        line
-        for line in lines
-        if line.text("origin") not in ("published", "estimated") and line.text("task") in ("", "throughput")
-    ]
-    rows = spreadsheet.each_line(own, lambda line: _row(line, defaults))
-    if not rows:
+    return [record["row"] for record in records(path, defaults)]
+
+
+def records(path: Path, defaults: Defaults) -> list[Record]:
+    required = REQUIRED[bool(defaults.device) :]
+    lines = spreadsheet.read_table(path, _HEADINGS, required, schema.of_type("count", "number"), defaults.decimal_mark)
+    left_out: dict[str, list[int]] = {}
+    for line in lines:
+        left_out.setdefault(_why_not(line), []).append(line.number)
+    for why, numbers in left_out.items():
+        if why:
+            tell(f"{path}: left out {_spans(numbers)}: {why}.")
+    kept = [line for line in lines if not _why_not(line)]
+    exported = spreadsheet.each_line(filter(exports.is_exported, kept), exports.from_line)
+    typed = [line for line in kept if not exports.is_exported(line)]
+    rows = spreadsheet.each_line(typed, lambda line: _row(line, defaults))
+    if not kept:
         raise StudyError(f"{path} holds no training speed of your own. Import a table that does.")
+    if unread := dict.fromkeys(name for line in typed for name in _unread(line)):
+        tell(f"{path}: ignored the columns {', '.join(unread)}.")
     if not all(row.get("precision") for row in rows):
         tell(f"{path}: some rows state no precision, which is left unknown.")
-    return rows
+    for doubt in doubts.about(rows):
+        tell(f"{path}: {doubt}")
+    return [*exported, *as_records(rows)]
+
+
+def _why_not(line: Line) -> str:
+    if (origin := line.text("origin").lower()) in ("published", "estimated"):
+        return f"their origin is {origin}, so they are not measurements of yours"
+    if _NOT_TRAINING.search(task := line.text("task")) and not exports.is_exported(line):
+        return f"the task {task!r} is not a training speed"
+    return ""
+
+
+def _spans(numbers: list[int]) -> str:
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return f"line{'s' * (len(numbers) > 1)} " + ", ".join(f"{r[0]} to {r[-1]}" if r[1:] else str(r[0]) for r in runs)
+
+
+def _unread(line: Line) -> dict[str, str]:
+    return {name: cell for name, cell in line.cells.items() if cell and name not in _READ}
 
 
 def _row(line: Line, defaults: Defaults) -> Row:
@@ -52,13 +92,18 @@ def _row(line: Line, defaults: Defaults) -> Row:
     knobs: dict[str, Any] = {name: whole[name] for name in _KNOBS if name in whole}
     knobs |= {name: text.lower() for name in ("cell", "block") if (text := line.text(name))}
     status = _choice(line, "status", {name: name for name in STATUSES}) or "ok"
+    count, device = devices.counted(line.text("device", required=not defaults.device) or defaults.device or "")
+    task = {} if key(line.text("task")) in ("", "throughput", "train", "training") else {"task": line.text("task")}
+    xla = _choice(line, "xla", {"true": "on", "yes": "on", "1": "on", "on": "on"} | dict.fromkeys(_NO, "off"))
     return entry(
-        line.text("device", required=True),
+        device,
         line.text("model", required=True),
         knobs,
-        whole.get("n_devices", 1),
+        line.count(count),
         whole["batch_size"],
         status=status,
+        xla=xla == "on" if xla else None,
+        other_columns=spelt_out(line.others | _unread(line) | task),
         n_replicas=whole.get("n_replicas"),
         cpu_cores=whole.get("cpu_cores"),
         examples_per_second=line.value("examples_per_second", required=True) if status == "ok" else None,

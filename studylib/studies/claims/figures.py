@@ -3,12 +3,13 @@
 from collections import Counter
 from functools import cache
 from html import escape
+from typing import Any
 
 import pandas as pd
 
 from studylib import studies
 from studylib.analysis.energy import epoch_energy
-from studylib.analysis.verdicts import Claim, Evidence, checks, verdict
+from studylib.analysis.verdicts import Claim, Evidence, checks, part_verdict, verdict
 from studylib.drawing import show, words
 from studylib.drawing.show import Block, note, say
 from studylib.results import published, table
@@ -18,6 +19,11 @@ from studylib.studies.lab import Study
 CLAIMS = studies.having("claims", "CLAIMS")
 QUESTIONS = {"own": "The study's data", "independent": "Independent evidence", "yours": "Your hardware"}
 
+_COUNTED = {
+    "holds": "holding", "partly tested": "holding as far as tested", "undecided": "undecided", "mixed": "mixed",
+    "does not hold": "not holding",
+}  # fmt: skip
+_MARKS = {"passes": "✓", "fails": "✗", "undecided": "?", "arithmetic": "="}
 _UNSETTLED = {
     "own": "The study released no figure for this beyond the claim itself; its raw runs would settle it.",
     "independent": "No other source has it within one series; a published run on the same hardware would settle it.",
@@ -41,7 +47,8 @@ def _published_checks(chapter: str) -> dict[str, tuple[pd.DataFrame, pd.DataFram
     """Each claim's checks by the study's own data and by independent figures, which no reader's results change."""
     cited, prices, source = _published_rows(), published.read("prices"), studies.protocol(chapter).source
     stated = studies.having("claims", "stated").get(chapter, dict)()
-    own = Evidence(cited[cited.source == source], prices[prices.source == source].assign(is_evidence=True), stated)
+    own_prices = prices[prices.source == source].assign(is_evidence=True)
+    own = Evidence(cited[cited.source == source], own_prices, stated, source or chapter)
     others = prices[prices.source != source].assign(is_evidence=False)
     found = {}
     for claim in CLAIMS[chapter]:
@@ -73,12 +80,9 @@ def answer(study: Study, judged: pd.DataFrame | None = None) -> Block:
     sentences = []
     for question, evidence in zip(QUESTIONS, ("the studies' own data", "independent figures", whose), strict=True):
         counts = Counter(judged.verdict[judged.question == question])
-        tested = counts.total() - counts["not tested"]
-        outcome = (
-            f": {counts['holds']} holding, {counts['mixed']} mixed and {counts['does not hold']} not holding"
-            * bool(tested)
-        )
-        sentences.append(f"By {evidence}, {tested} can be tested{outcome}.")
+        tested = [f"{counts[name]} {phrase}" for name, phrase in _COUNTED.items() if counts[name]]
+        total = sum(counts[name] for name in _COUNTED)
+        sentences.append(f"By {evidence}, {total} can be tested{f': {words.listing(tested)}' * bool(total)}.")
     return say(f"The studies make {judged.id.nunique()} claims.", *sentences)
 
 
@@ -115,19 +119,18 @@ def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
 
 
 def _cell(claim: Claim, question: str, outcome: str, found: pd.DataFrame) -> str:
-    lines = []
-    for (quantity, rule), part in found.groupby(["quantity", "rule"], sort=False):
-        figures = "; ".join(
-            f"{'✓' if check.passes else '✗'} {readable(check.value)}" + (f" ({check.on})" if check.on else "")
-            for check in part.itertuples()
-        )
-        lines.append(f"{quantity}, claimed {rule}: {figures}")
-    untested = [part.quantity for part in claim.parts if part.quantity not in set(found.quantity)]
-    if untested and lines:
-        lines.append(f"Not tested: {'; '.join(untested)}.")
-    if untested and (question == "yours" or not lines):
-        lines.append(_UNSETTLED.get(question, f"To settle it: {claim.needs}."))
-    tested = len(claim.parts) - len(untested)
-    share = f" ({tested} of {len(claim.parts)} parts)" if tested and untested else ""
-    label = f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>{share}'
-    return f'<td data-question="{escape(QUESTIONS[question])}">{label}{"".join(say(line).html for line in lines)}</td>'
+    page = Block(f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>')
+    for part in claim.parts if len(found) else ():
+        figures = found[found.quantity == part.quantity]
+        heading = escape(f"{part.quantity}, claimed {part.rule.text}: ") + f"<b>{part_verdict(figures.outcome)}</b>."
+        page += Block(f"<p>{'<br>'.join([heading, *map(_figure, figures.itertuples())])}</p>")
+    if found.empty or (question == "yours" and found.quantity.nunique() < len(claim.parts)):
+        page += say(_UNSETTLED.get(question, f"To settle it: {claim.needs}."))
+    return f'<td data-question="{escape(QUESTIONS[question])}">{page.html}</td>'
+
+
+def _figure(check: Any) -> str:
+    ends = f" ({readable(check.low)} to {readable(check.high)}{', assumed' * (check.interval == 'assumed')})"
+    text = f"{_MARKS[check.outcome]} {readable(check.value)}{ends * (check.interval != 'exact')}"
+    sources = ", ".join(show.source_link(source).html for source in check.source.split(", "))
+    return escape(", ".join(filter(None, [text, check.on, check.origin]))) + f" ({sources})"

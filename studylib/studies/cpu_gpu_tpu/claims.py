@@ -22,7 +22,7 @@ def _speed_for_the_money(evidence: Evidence) -> Figures:
     needed = [
         break_even_speedup(evidence.prices, *pair) for pair in zip(found.device, found.baseline_device, strict=True)
     ]
-    return m.by_device(found, found.speedup / needed)
+    return m.ratios(found, lambda gain: gain / needed)
 
 
 def stated() -> dict[str, float]:
@@ -58,7 +58,8 @@ CLAIMS = (
     ),
     claim(
         "kaggle-5", "The TPU pays off from about a 5x speedup, and gets there with shards and large batches.", TWO,
-        Part("TPU's price over the GPU's", about(5), m.price_over("on_demand_hour", TPU, GPU), "kaggle_price_ratio"),
+        Part("TPU's price over the GPU's", about(5), m.price_over("on_demand_hour", TPU, GPU), "kaggle_price_ratio",
+             restates=True),
         Part("Speedup at large batches over the break-even", above(1), _speed_for_the_money),
     ),
     claim(

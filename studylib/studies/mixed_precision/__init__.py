@@ -11,7 +11,7 @@ from studylib.running.largest_batch import largest_batch
 from studylib.running.parameters import Options, choice, each, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
-from studylib.trial import PRECISIONS, Schedule, Trial
+from studylib.trial import ONLY_ON, PRECISIONS, Schedule, Trial
 
 STUDY_BATCH = 64
 CPU_MEMORY_CAP_GB = 1.2
@@ -33,7 +33,8 @@ def choices(target: Target, options: Options) -> SimpleNamespace:
     """The parameters, with the profile's choice for each that is None."""
     stand_in = not (target.real_sizes or options["model"] or options["data"])
     # A CPU emulates the half precisions, which is worth seeing; an accelerator runs only its own.
-    usable = [p for p in PRECISIONS if p in target.device.native_precisions or (target.is_cpu and p != "tf32")]
+    own = ("float32", *target.device.native_precisions)
+    usable = [p for p in PRECISIONS if p in own or (target.is_cpu and p not in ONLY_ON)]
     batches = [16, 32, 64, 128, 256] if target.real_sizes else target.by_profile([16], [256], [16, 256, 1024], [])
     replicas, brief = options["replicas"] or target.replica_counts(), target.is_cpu and target.profile in _BRIEF
     return SimpleNamespace(

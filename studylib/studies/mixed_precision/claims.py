@@ -32,12 +32,12 @@ def _last_gain_over_first(evidence: Evidence) -> Figures:
         gains = np.exp(np.diff(np.log(part[RATE])) / np.diff(np.log2(part.batch_size)))
         ratios[index] = gains[-1] / gains[0] if len(gains) > 1 else np.nan
     firsts = series.drop_duplicates("batch_series")
-    return m.by_device(firsts, firsts.batch_series.map(ratios))
+    return m.single_runs(firsts, firsts.batch_series.map(ratios))
 
 
 def _v100_scaling_over_the_rest(evidence: Evidence) -> Figures:
     ours, theirs = (m.scaling("efficiency", cards, RESNET, count=4)(evidence) for cards in (V100, RIVALS))
-    return {f"{top} / {bottom}": ours[top] / theirs[bottom] for top in ours for bottom in theirs}
+    return {f"{top} / {bottom}": m.divided(ours[top], theirs[bottom]) for top in ours for bottom in theirs}
 
 
 def _speed_for_the_money(evidence: Evidence) -> Figures:
@@ -47,7 +47,7 @@ def _speed_for_the_money(evidence: Evidence) -> Figures:
     found = m.pairs(rows[is_consumer], rows[~is_consumer], [], "speed_a_dollar")
     # Each consumer card against the professional card that does best.
     found = found.sort_values("speedup").drop_duplicates("device")
-    return m.by_device(found, found.speedup)
+    return m.ratios(found)
 
 
 def _energy_over(top: str, bottom: str) -> m.Measure:

@@ -88,7 +88,8 @@ def probes(target: Target, tuning: Trial, options: Options) -> list[Trial]:
     """Where the batch search starts. On a CPU each probe takes many seconds, so `quick` has none."""
     cap = options["memory_cap_gb"] or (None if target.real_sizes else CPU_MEMORY_CAP_GB)
     wanted = target.real_sizes or target.profile == "standard" or options["memory_cap_gb"]
-    return [replace(tuning, schedule=None, memory_cap_gb=cap)] if wanted else []
+    # Decoding thousands of images for each probe would take longer than its steps, and tell nothing of the device.
+    return [replace(tuning, schedule=None, data="synthetic", memory_cap_gb=cap)] if wanted else []
 
 
 def follow_up(bench: Bench, target: Target, options: Options) -> None:

@@ -30,12 +30,12 @@ def _fine_tuned(evidence: Evidence) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _accuracy_lost(evidence: Evidence) -> Figures:
     found = m.pairs(*_fine_tuned(evidence), ["device", "content_hash", "profile"], "accuracy")
-    return m.by_device(found, 100 * (found.baseline_accuracy - found.accuracy))
+    return m.ratios(found, lambda ratio: 100 * found.baseline_accuracy * (1 - ratio))
 
 
 def _two_cards_compared(evidence: Evidence) -> Figures:
     found = m.pairs(*(m.select(evidence, card, "n_devices == 2", NETWORK) for card in (P100, GTX_1080_TI)))
-    return m.by_device(found, found.speedup)
+    return m.ratios(found)
 
 
 claim = claims_on(*HARDWARE)
@@ -43,9 +43,10 @@ CLAIMS = (
     claim(
         "p100-1", "Both cards are about 4x the CPU; the P100 is 1.3x the 1080 Ti, or about 20% less time.",
         f"{BOTH}, and a CPU at the full profile",
-        Part("Card over CPU", about(4), m.speed_over(EITHER, CPU, FLOAT32, NETWORK)),
-        Part("P100 over 1080 Ti", about(1.3), P100_GAIN),
-        Part("Percent less time on the P100", about(20), m.mapped(P100_GAIN, lambda gain: 100 * (1 - 1 / gain))),
+        Part("Card over CPU", about(4), m.speed_over(EITHER, CPU, FLOAT32, NETWORK), restates=True),
+        Part("P100 over 1080 Ti", about(1.3), P100_GAIN, restates=True),
+        Part("Percent less time on the P100", about(20), m.mapped(P100_GAIN, lambda gain: 100 * (1 - 1 / gain)),
+             restates=True),
     ),
     claim(
         "p100-2", "The largest batch is 32 on the 1080 Ti and 85 on the P100; it costs about 2% accuracy, "
@@ -84,7 +85,7 @@ CLAIMS = (
         "p100-7", "The P100 is about 15% faster at almost 15x the price, so probably not worth it.",
         f"{BOTH}, with your prices",
         Part("Percent faster", about(15), m.mapped(P100_GAIN, lambda gain: 100 * (gain - 1))),
-        Part("Price over the 1080 Ti's", about(15), PREMIUM),
-        Part("Speed for the money, P100 over 1080 Ti", below(1), m.quotient(P100_GAIN, PREMIUM)),
+        Part("Price over the 1080 Ti's", about(15), PREMIUM, restates=True),
+        Part("Speed for the money, P100 over 1080 Ti", below(1), m.quotient(P100_GAIN, PREMIUM), restates=True),
     ),
 )  # fmt: skip

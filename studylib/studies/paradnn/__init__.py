@@ -84,7 +84,7 @@ def _precision(target: Target) -> str:
 
 def roofline(target: Target) -> list[Trial]:
     half = () if target.profile == "smoke" else ("mixed_float16", "mixed_bfloat16")
-    precisions = dict.fromkeys((*target.device.native_precisions, *(half if target.is_cpu else ())))
+    precisions = dict.fromkeys(("float32", *target.device.native_precisions, *(half if target.is_cpu else ())))
     return [peak_trial(target, precision) for precision in precisions]
 
 

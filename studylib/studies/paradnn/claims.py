@@ -24,7 +24,7 @@ def _extreme_speedup(pick: Callable[[pd.Series], object]) -> m.Measure:
     def measure(evidence: Evidence) -> Figures:
         found = m.pairs(m.whole(evidence, TPU, GENERATED), m.whole(evidence, GPU, GENERATED))
         found = found.loc[found.groupby(["device", "baseline_device"]).speedup.agg(pick)] if len(found) else found
-        return m.by_device(found, found.speedup)
+        return m.ratios(found)
 
     return measure
 
@@ -34,34 +34,39 @@ def _too_large_for_accelerators(evidence: Evidence) -> pd.DataFrame:
 
 
 def _count_too_large(evidence: Evidence) -> Figures:
-    rows = _too_large_for_accelerators(evidence)
-    return rows.groupby("device_name").workload.nunique().astype(float).to_dict()
+    """0 where the sweep's largest models were tried, and all fitted."""
+    rows = m.whole(evidence, ACCELERATOR, FC, "status == 'oom' or (status == 'ok' and nodes >= 8192 and layers >= 64)")
+    return m.by_device(rows, rows.workload.where(rows.status == "oom").groupby(rows.device_name).transform("nunique"))
+
+
+def _share(rows: pd.DataFrame, flags: pd.Series) -> Figures:
+    return m.by_device(rows, flags.astype(float).groupby(rows.device_name).transform("mean"))
 
 
 def _share_that_the_cpu_holds(evidence: Evidence) -> Figures:
     keys = ["workload", "batch_size"]
     rows = m.whole(evidence, CPU, "status in ['ok', 'oom']")
     rows = rows.merge(_too_large_for_accelerators(evidence)[keys].drop_duplicates(), on=keys)
-    return (rows.status == "ok").groupby(rows.device_name).mean().to_dict()
+    return _share(rows, rows.status == "ok")
 
 
 def _ridge(evidence: Evidence) -> Figures:
     found = roofs(m.select(evidence, V2, task="peak"))
     found = found[found.precision == "mixed_bfloat16"]
-    return m.by_device(found, found.ridge)
+    return m.single_runs(found, found.ridge)
 
 
 def _wide_share_memory_bound(evidence: Evidence) -> Figures:
     rows = under_roofs(m.whole(evidence, TPU, FC, f"nodes >= {WIDE}", "status == 'ok'"), roofs(evidence.rows))
     rows = rows[rows.bound != ""]
-    return (rows.bound == "memory").groupby(rows.device_name).mean().to_dict()
+    return _share(rows, rows.bound == "memory")
 
 
 def _new_tensorflow_over_old(evidence: Evidence) -> Figures:
     rows = m.select(evidence, TPU, "model == 'rnn'")
     rows = rows.assign(release=rows.software.astype(str).str.extract(r"TensorFlow (1\.7|1\.12)\b", expand=False))
     found = speedup(rows.dropna(subset="release"), "release", "1.7", free=["software"])
-    return found.groupby("device_name").speedup.quantile(0.9).to_dict()
+    return m.single_runs(found, found.groupby("device_name").speedup.transform("quantile", 0.9))
 
 
 def stated() -> dict[str, float]:
@@ -106,7 +111,7 @@ CLAIMS = (
     claim(
         "paradnn-5", "The TPU v2's ridge is 75 FLOP/byte, and FC layers of 4k nodes or more are bound by memory.",
         A_TPU,
-        Part("Ridge of the TPU v2", about(75), _ridge, "tpu_ridge"),
+        Part("Ridge of the TPU v2", about(75), _ridge, "tpu_ridge", restates=True),
         Part("Share of wide FC models left of the ridge", above(0.5), _wide_share_memory_bound,
              "wide_share_below_ridge"),
     ),

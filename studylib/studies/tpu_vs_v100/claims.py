@@ -23,13 +23,13 @@ def _sgd_time_over_adam(evidence: Evidence) -> Figures:
     # An SGD run that never arrived took at least as long as it trained.
     seconds = runs.seconds_to_target.fillna(runs.training_s.where(runs.optimizer == "sgd"))
     found = speedup(runs.assign(least_seconds=seconds), "optimizer", "adam", value="least_seconds")
-    return m.by_device(found, found.speedup)
+    return m.ratios(found)
 
 
 def _last_loss_over_best(evidence: Evidence) -> Figures:
     runs = _runs(evidence, "optimizer == 'adam'")
     runs = runs[runs.curve.map(len).astype(float) - runs.epochs_to_target >= CHECKPOINTS_TO_OVERFIT]
-    return m.by_device(runs, runs.validation_loss / runs.best_loss)
+    return m.single_runs(runs, runs.validation_loss / runs.best_loss)
 
 
 def _loss_over_another_device(evidence: Evidence) -> Figures:
@@ -43,7 +43,7 @@ def _loss_over_another_device(evidence: Evidence) -> Figures:
 def _epochs_over_one_replica(evidence: Evidence) -> Figures:
     runs = _runs(evidence, ACCELERATOR)
     found = speedup(runs, "n_replicas", 1, ["n_devices", "batch_size"], "epochs_to_target")
-    return m.by_device(found, found.speedup)
+    return m.ratios(found)
 
 
 def _gpu_cost_over_tpu(evidence: Evidence) -> Figures:
@@ -57,7 +57,7 @@ def _gpu_cost_over_tpu(evidence: Evidence) -> Figures:
     found = m.pairs(tpu, gpu, ["dataset", "target_loss"], "runs_a_dollar")
     figures: dict[str, float] = {}
     for model, part in found.groupby("model"):
-        figures |= {f"{on}, {model}": value for on, value in m.by_device(part, part.speedup).items()}
+        figures |= {f"{on}, {model}": value for on, value in m.ratios(part).items()}
     return figures
 
 

@@ -18,6 +18,8 @@ EXAMPLE_JOB = {"examples": 60_000, "epochs": 10}
 
 
 def own_trial(target: Target, options: Options) -> Trial:
+    if options["model"] and target.measures:
+        last_request.written(Path(options["out"])).check([last_request.FILE])
     return target.any_model(
         options["model"] or EXAMPLE_MODEL,
         **{name: options.get(name) for name in ("custom_objects", "input_shape", "loss", "optimizer")},
@@ -41,7 +43,7 @@ def follow_up(bench: Bench, target: Target, options: Options, trial: Trial | Non
 def check_builds(options: Options) -> None:
     """Warns of a model that fails here. It is not refused: another machine may have what it lacks."""
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
-        trial = own_trial(Target(*bench.hardware.choose("cpu", None), "quick"), options)
+        trial = own_trial(Target(*bench.hardware.choose("cpu", None), "quick"), options | {"out": out})
         try:
             checked_cost(bench, trial)
         except StudyError as error:
