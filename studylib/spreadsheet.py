@@ -75,7 +75,7 @@ class Line:
         if len(set(values.values())) > 1 and self.decimal_mark not in values:
             options = " or ".join(f"{v:g}" for v in values.values())
             raise self.refuse(
-                f"{column} is {written!r}, which could be {options}. Its point or comma may mark thousands or decimals. "
+                f"{column} is {written!r}, which could be {options}. The sign may mark thousands or decimals. "
                 "Drop a thousands separator, or add a digit to the decimals; or import with --decimal point or comma."
             )
         return values.get(self.decimal_mark or "", next(iter(values.values())))

@@ -60,7 +60,16 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Trial:
-    """One thing to measure. A `Target` makes those that suit a device, and `dataclasses.replace` varies them."""
+    """One thing to measure. A `Target` makes those that suit a device, and `dataclasses.replace` varies them.
+
+    Each field fills the results column of its name. Those most often varied:
+
+    - `task`: throughput, convergence (with a `schedule`), latency, capacity (does it fit?) or cost (no training).
+    - `batch_size`: for each device. `n_replicas`: cards, TPU cores or CPU cores.
+    - `precision`: float32, mixed_float16, mixed_bfloat16, tf32 or tpu_default.
+    - `optimizer`: a Keras name, such as sgd, adam or rmsprop. A model of your own keeps its own.
+    - `data`: synthetic, arrays, files or shards.
+    """
 
     model: str
     knobs: Knobs = field(default_factory=dict)
@@ -90,6 +99,7 @@ class Trial:
     # Needed to run, but no part of a trial's identity, and never stored.
     timeout_s: float | None = field(default=None, compare=False)
     paths: dict[str, str] = field(default_factory=dict, compare=False)
+    code_hash: str = field(default="", compare=False)  # to notice an edit between planning and measuring
 
     @property
     def n_devices(self) -> int:
@@ -100,7 +110,7 @@ class Trial:
         return self.batch_size * self.n_devices
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in ("timeout_s", "paths")}
+        return {name: value for name, value in asdict(self).items() if name not in ("timeout_s", "paths", "code_hash")}
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Trial":

@@ -7,6 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from studylib.cli import main
 from studylib.results import table
 from studylib.results.importing import Defaults, read
 from studylib.results.rows import to_row
@@ -14,6 +17,7 @@ from studylib.results.store import Store
 from studylib.trial import Machine, Result, Trial
 
 ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
 STUDYLIB = [sys.executable, "-m", "studylib"]
 KAGGLE_PYTHON = os.environ.get("STUDYLIB_KAGGLE_PYTHON")
 TINY_FC = {"layers": 2, "nodes": 16, "input_units": 12, "output_units": 4}
@@ -24,6 +28,11 @@ def studylib(*arguments, expect=0, **options):
     done = subprocess.run([*STUDYLIB, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == expect, done.stderr
     return done
+
+
+def invoked(*arguments):
+    """A command in this process."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def rehearse(folder, *arguments):

@@ -40,8 +40,11 @@ def fetch_flowers() -> Path:
     if not folder.is_dir():
         was_there = (archive := paths.cache() / "flower_photos.tgz").exists()
         downloads.download(_FLOWERS_URL, _FLOWERS_SHA256, archive)
-        with tarfile.open(archive) as packed:
-            made_whole(folder.parent, lambda scratch: packed.extractall(scratch, filter="data"))
+        try:
+            with tarfile.open(archive) as packed:
+                made_whole(folder.parent, lambda scratch: packed.extractall(scratch, filter="data"))
+        except (tarfile.TarError, EOFError) as error:
+            raise StudyError(f"{archive} is not a whole archive. Move it, and fetch again.") from error
         if not was_there:
             archive.unlink()
     return folder

@@ -31,13 +31,16 @@ def series(rows: pd.DataFrame, *parts: str) -> pd.DataFrame:
     """The rows with a `label` for each line, made as in `ranked`."""
     rows = rows.reset_index(drop=True)
     labels = words.labels(rows, *parts).map(lambda text: _short(text, 62)).astype(object)
+    origins = words.origins(rows)
     if len(rows):  # seaborn would average two lines of one label, so say what sets them apart
         along = next((name for name in ("scaling_series", "batch_series") if name in rows), None)
         line = rows[along] if along else group_numbers(rows, [*settings(rows), *rows.filter(["learning_rate"])])
-        groups, firsts = labels + words.origins(rows), ~line.duplicated()
+        groups, firsts = labels + words.origins(rows.assign(unstable=False)), ~line.duplicated()
+        if "unstable" in rows:  # one unstable point marks its line, and stays on it
+            origins = words.origins(rows.assign(unstable=rows.unstable.eq(True).groupby(line).transform("any")))
         apart = words.varying(rows[firsts], groups[firsts], [*settings(rows, ["workload"]), "learning_rate"])
         labels += line.map(dict(zip(line[firsts], apart.map(lambda text: text and f", {text}"), strict=True)))
-    labels += " · " + words.origins(rows)
+    labels += " · " + origins
     return rows.assign(label=labels.where(labels.isin(labels.unique()[:MOST_LINES])))
 
 

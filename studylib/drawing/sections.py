@@ -46,6 +46,7 @@ def amdahl_table(points: pd.DataFrame, fits: pd.DataFrame, count: str = "n_repli
     )
     columns = {"label": "Series", "gain": "Speedup", "fractions": "Serial fraction", "fitted_fraction": "Fitted"}
     rule = f"The law describes a series when one serial fraction gives every speedup within {TOLERANCE:.0%}."
+    rule += " A fraction above 1 means that more replicas were slower." * bool((several.serial_fraction > 1).any())
     return show.table(fits, columns | {"verdict": "Amdahl's law"}, rule)
 
 
@@ -59,12 +60,13 @@ def batch_search_table(searches: pd.DataFrame) -> Block:
 def trials_table(rows: pd.DataFrame) -> Block:
     """With the reason for each trial that failed or was unstable."""
     failed, unstable = int((rows.status != "ok").sum()), int(rows.unstable.sum())
+    anew = "running again measures those anew" + ", except in the smoke profile" * bool((rows.profile == "smoke").any())
     summary = say(
         f"{words.counted(len(rows), 'trial')} on {words.listing(rows.device_name)}.",
         f"{failed} ended without a measurement." if failed else "",
-        f"{unstable} flagged as unstable; running again measures those anew." if unstable else "",
+        f"{unstable} flagged as unstable; {anew}." if unstable else "",
     )
-    how = ("setup", "network", "task", "format", "batch_size", "data", "software", "xla")
+    how = ("setup", "network", "task", "format", "batch_size", "optimizer", "data", "software", "xla")
     columns = show.headings(*how, "status", "examples_per_second", reason="Note")
     return summary + show.table(rows, columns, "The chapter's trials.", folded=True)
 

@@ -29,6 +29,8 @@ _HEADINGS = {
 
 @dataclass(frozen=True, repr=False)
 class Block:
+    """A piece of a page. `a + b` shows both; `a or b` shows `b` only if `a` is empty."""
+
     html: str = ""
 
     def __add__(self, other: "Block") -> "Block":
@@ -58,6 +60,7 @@ class Carrier(Block):
 
 
 def say(*sentences: str) -> Block:
+    """A paragraph of those that are not empty."""
     text = " ".join(filter(None, sentences))
     return Block(f"<p>{escape(text)}</p>" if text else "")
 
@@ -67,14 +70,17 @@ def point(subject: str, text: str) -> Block:
 
 
 def note(text: str) -> Block:
+    """A boxed caveat."""
     return Block(f'<p class="study-note">{escape(text)}</p>')
 
 
 def not_run(why: str) -> Block:
+    """A note in place of a figure that has no data."""
     return note(f"Not run: {why}")
 
 
 def answer(block: Block) -> Block:
+    """The block, set off as the chapter's answer."""
     return Block(f'<div class="study-answer">{block.html}</div>')
 
 

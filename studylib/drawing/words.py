@@ -62,7 +62,7 @@ _PARTS = {
 
 
 def describe(row: Any, *parts: str) -> str:
-    """`parts` are the keys of `_PARTS`, or columns."""
+    """A row in words. `parts` are columns, or device, card, model, precision, batch and series."""
     texts = (_PARTS[part](row) if part in _PARTS else readable(row.get(part)) for part in parts)
     return ", ".join(_NAMES.get(text) or backends.title(text) for text in texts if text)
 

@@ -4,14 +4,14 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from studylib.errors import StudyError
 from studylib.files import read_bytes
 from studylib.models.local_files import needed_by
-from studylib.trial import Knobs, digest, file_digest
+from studylib.trial import Knobs, Trial, digest, file_digest
 
 LARGEST_BYTES = 50_000_000
 _SHAPE = re.compile(r"(?:[1-9]\d*(?:x[1-9]\d*)*|scalar)(?::(?:float32|int32|int64|bool))?")
@@ -73,7 +73,25 @@ def describe(
         knobs["input_shape"] = ";".join(map(_shape, shapes))
     if loss:
         knobs["loss_name"] = loss
-    return f"{path.name}:{function}" if function else path.name, knobs, {"content_hash": content_hash, "paths": files}
+    settings = {"content_hash": content_hash, "paths": files, "code_hash": _code_hash(files)}
+    return f"{path.name}:{function}" if function else path.name, knobs, settings
+
+
+def _code_hash(files: Mapping[str, str]) -> str:
+    """Without the settings files, since a model may write one as it runs."""
+    named = [Path(files[role]) for role in ("model", "custom_objects") if role in files]
+    code = {*named, *(file for source in named if source.suffix == ".py" for file in needed_by(source))}
+    saved = [hashlib.sha256(architecture(file)).hexdigest() for file in named[:1] if file.suffix != ".py"]
+    return digest([*saved, *sorted(file_digest(file) for file in code if file.suffix == ".py" and file.is_file())])
+
+
+def check_unchanged(trial: Trial) -> None:
+    """Otherwise the new model's speed would be stored under the old one's version."""
+    if trial.code_hash and trial.code_hash != _code_hash(trial.paths):
+        raise StudyError(
+            f"{trial.model} was edited after this trial was planned. Finished trials are stored. "
+            "Run the command again; in a notebook, from the cell that names the model."
+        )
 
 
 def _shape(written: str) -> str:

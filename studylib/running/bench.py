@@ -13,6 +13,7 @@ from typing import Any, Self
 from studylib import profiles, written
 from studylib.backends.failures import WITHOUT_XLA
 from studylib.errors import StudyError, tell, writing
+from studylib.models import user_files
 from studylib.models.catalogue import workload
 from studylib.results.privacy import scrub
 from studylib.results.rows import Row, is_settled, to_row
@@ -132,6 +133,7 @@ class LocalBench(Bench):
 
     def _measure(self, trial: Trial) -> Result:
         device = next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
+        user_files.check_unchanged(trial)
         reply = outcomes.refusal(trial, device) or self._ask(trial)
         if trial.xla_if_able and (why := reply.get("reason", "")).endswith(WITHOUT_XLA):
             reply = self._ask(replace(trial, xla=False))

@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
-from studylib import backends
+from studylib import backends, paths
 from studylib.backends import always_compiles
 from studylib.datasets import fashion_mnist, images
 from studylib.datasets.dataset import Dataset
@@ -92,6 +93,8 @@ class Target:
             return self.trial(model, knobs, **settings)
         if knobs:
             raise StudyError(f"{model} has no knobs. Drop --set, or write a function for each variant.")
+        if self.study:  # Jupyter works in the notebook's folder, and papermill does not
+            model, custom_objects = _beside_notebook(model), custom_objects and _beside_notebook(custom_objects)
         name, described, files = user_files.describe(model, custom_objects, input_shape, loss)
         trial = self._trial(name, described, {"optimizer": "own", **files, **settings})
         return replace(trial, xla_if_able=trial.xla and "xla" not in settings and not always_compiles(trial.backend))
@@ -157,6 +160,11 @@ class Target:
 
 def peak_trial(target: Target, precision: str) -> Trial:
     return replace(target.trial("fc", task="peak", precision=precision), model="roofline", knobs={})
+
+
+def _beside_notebook(name: str) -> str:
+    file = name.partition(".py:")[0] + ".py" * (".py:" in name)
+    return str(paths.NOTEBOOKS / name) if not Path(file).exists() and (paths.NOTEBOOKS / file).is_file() else name
 
 
 def check_size(*counts: int) -> None:

@@ -147,3 +147,9 @@ def test_the_book_follows_the_last_request_even_for_a_model_stored_earlier(tmp_p
     assert answered() == ("vgg16", Job(7, 2.5, 3))
     (tmp_path / last_request.FILE).write_text('{"workl')
     assert answered() == ("xception", Job(60_000, 10))
+
+
+def test_electricity_that_was_not_read_is_unknown_and_not_free():
+    found = advice_for("fc", "fc", parameters=6.2e6, matrix_flops_per_step=3.3e7, activation_bytes=2e4).rows
+    (here,) = found[found.way == "this machine"].itertuples()
+    assert np.isnan([here.energy_wh, here.cost_usd, here.cost_rank]).all()

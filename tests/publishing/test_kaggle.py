@@ -2,6 +2,7 @@
 
 import json
 
+import nbformat
 import pytest
 from helpers import KAGGLE_PYTHON, record, rehearse, studylib, text_of
 from PIL import Image
@@ -23,6 +24,18 @@ def test_an_export_is_one_small_notebook_and_its_metadata(tmp_path, name):
     assert (metadata["enable_internet"], metadata["machine_shape"]) == (False, "TpuV5E8")
     assert metadata["id"] == f"someone/{metadata['title']}"
     assert "docker_image" not in metadata
+    assert metadata["dataset_sources"] == ["zalando-research/fashionmnist"] * (name == "tpu_vs_v100")
+    cells = nbformat.read(folder / metadata["code_file"], 4).cells
+    declared = next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", []))
+    assert [line.split()[2] for line in declared.splitlines() if line.startswith("profile =")] == ["'standard'"]
+
+
+def test_imagenets_splits_are_not_taken_for_classes(tmp_path):
+    root = tmp_path / "competitions/imagenet-object-localization-challenge/ILSVRC/Data/CLS-LOC"
+    for folder in ("test", "val", "train/n01440764", "train/n01443537"):
+        (root / folder).mkdir(parents=True)
+        Image.new("L", (2, 2)).save(root / folder / "1.JPEG")
+    assert on_kaggle.attached_data("mixed_precision", tmp_path) == root / "train"
 
 
 def test_attached_data_is_found_wherever_it_is_mounted(tmp_path):

@@ -20,7 +20,7 @@ def test_whatever_is_stored_or_published_has_declared_columns_of_the_declared_ty
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"batch_size": -8}, "batch_size cannot be -8"),
+        ({"batch_size": -8, "status": "oom"}, "batch_size cannot be -8"),
         ({"batch_size": 2.5}, "batch_size cannot be 2.5"),
         ({"xla": "yes"}, "xla cannot be 'yes'"),
         ({"device_kind": "abacus"}, "device_kind cannot be 'abacus'"),

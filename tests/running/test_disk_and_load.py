@@ -16,6 +16,7 @@ from studylib.publishing.pipeline import run_and_build
 from studylib.results import table
 from studylib.results.rows import is_settled
 from studylib.results.store import Store
+from studylib.written import Written
 
 
 @pytest.fixture
@@ -64,8 +65,7 @@ def test_a_disk_that_fills_during_a_write_keeps_whole_records(disk, capsys):
 
 
 def test_a_disk_that_fills_while_drawing_keeps_the_last_book(disk):
-    (disk / "html").mkdir()
-    (disk / "html" / "index.html").write_text("the last book")
+    Written(disk, disk / "html", lambda _: False).replace({"index.html": b"the last book"})
     fill(disk, leaving=4096)
     for build in (lambda: run_and_build(disk, (), {}), lambda: build_book(disk)):
         with pytest.raises(StudyError, match="No space left"):

@@ -108,3 +108,15 @@ def test_a_killed_sweep_resumes_and_force_measures_again(tmp_path):
 
     sweep[3] = "nodes=8"
     assert json.loads(studylib(*sweep, "--force").stdout)["id"] != resumed[0]["id"]
+
+
+@pytest.mark.parametrize("notebook", ["mixed_precision", "tpu_vs_v100"])
+def test_a_killed_kernel_gets_one_message(tmp_path, notebook):
+    command = [*STUDYLIB, "run", notebook, "--profile", "smoke", "--out", str(tmp_path)]
+    run = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    next(line for line in run.stderr if line.startswith(f"Running {notebook}"))
+    wait_for(lambda: busy_worker(run.pid))
+    next(child for child in psutil.Process(run.pid).children() if "ipykernel_launcher" in child.cmdline()).kill()
+    errors = run.communicate(timeout=60)[1]
+    assert (run.returncode, "Traceback" in errors) == (2, False)
+    assert f"The kernel of {notebook} was killed, most likely for lack of memory" in errors

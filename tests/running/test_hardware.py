@@ -1,14 +1,21 @@
 """Detection, from what the backends report. No accelerator is needed, and none has been used."""
 
+import os
+import subprocess
 from types import SimpleNamespace
 
 import pynvml
 import pytest
+from helpers import ROOT
 
+from studylib.backends import failures
 from studylib.catalogue.devices import identify
 from studylib.errors import StudyError
-from studylib.running import hardware
+from studylib.results.rows import is_settled
+from studylib.running import hardware, outcomes
+from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
+from studylib.trial import Trial
 
 BOTH = ("tensorflow", "jax")
 T4 = {"kind": "gpu", "name": "Tesla T4", "generation": 7}
@@ -26,17 +33,101 @@ def test_like_cards_run_together_and_each_counts_as_a_device():
     assert (two.n_devices, two.batch_size, two.global_batch_size, two.pinned) == (2, 64, 128, False)
 
 
-def test_a_cards_memory_comes_from_nvml(monkeypatch):
+@pytest.fixture
+def nvml(monkeypatch):
+    """One card of 16 GB, with a slice of 5."""
+    state = SimpleNamespace(used=0, driver="580.1")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     for name, reply in {
         "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
         "nvmlDeviceGetCount": lambda: 1,
-        "nvmlDeviceGetHandleByIndex": lambda _: T4,
-        "nvmlDeviceGetName": lambda card: card["name"],
-        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=16e9),
+        "nvmlDeviceGetHandleByIndex": lambda _: 16e9,
+        "nvmlDeviceGetHandleByUUID": lambda _: 5e9,
+        "nvmlDeviceGetUUID": lambda _: "GPU-1234",
+        "nvmlDeviceGetMemoryInfo": lambda total: SimpleNamespace(total=total, used=state.used),
+        "nvmlSystemGetDriverVersion": lambda: state.driver,
     }.items():
         monkeypatch.setattr(pynvml, name, reply)
-    found = hardware.assemble(BOTH, {"gpu"}, {"jax": {"value": [T4, A100]}})
-    assert [device.memory_gb for device in found.devices[1:]] == [16, None]
+    return state
+
+
+@pytest.mark.parametrize(
+    ("visible", "name", "memory_gb"),
+    [("0", A100["name"], 16), ("GPU-12", A100["name"], 16), ("MIG-5678", f"{A100['name']} MIG 5gb", 5)],
+)
+def test_a_cards_memory_comes_from_nvml_and_a_slice_is_not_the_card(nvml, monkeypatch, visible, name, memory_gb):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    _, card = hardware.assemble(BOTH, {"gpu"}, {"jax": {"value": [A100]}}).devices
+    assert (card.name, card.memory_gb, identify(card.name)[0] == "a100") == (name, memory_gb, memory_gb == 16)
+
+
+def test_another_driver_cuda_or_cudnn_is_another_trial(nvml, monkeypatch, tmp_path):
+    ids, trial = [], Trial("fc", device_kind="gpu", backend="jax")
+    for nvml.driver, cuda, cudnn in ("111", "111", "211", "121", "112"):
+        reply = {"value": [T4], "libraries": {"cuda": cuda, "cudnn": cudnn}}
+        monkeypatch.setattr(hardware, "detect", lambda _, r=reply: hardware.assemble(BOTH, {"gpu"}, {"jax": r}))
+        with LocalBench(tmp_path) as bench:
+            ids.append(bench._id(trial))
+    assert (ids[0], len(set(ids))) == (ids[1], 4)
+
+
+@pytest.mark.parametrize(
+    ("status", "held_gb", "stored_as"), [("oom", 0, "oom"), ("oom", 8, "error"), ("host oom", 0, "error")]
+)
+def test_only_the_cards_own_memory_settles_that_a_trial_does_not_fit(nvml, status, held_gb, stored_as):
+    nvml.used, trial = held_gb * 1e9, Trial("fc", device_kind="gpu")
+    reply = outcomes.about_memory(trial, {"status": status, "reason": ""}, outcomes.room(trial))
+    assert (reply["status"], is_settled(reply)) == (stored_as, stored_as == "oom")
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes", "oom"),
+        ("InternalError: Failed copying input tensor: Dst tensor is not initialized.", "oom"),
+        ("INTERNAL: CUDNN_STATUS_ALLOC_FAILED", "oom"),
+        ("CUDA_ERROR_OUT_OF_MEMORY", "oom"),
+        ("Ran out of memory in memory space hbm. Exceeded hbm capacity by 1G", "oom"),
+        ("ResourceExhaustedError: OOM when allocating tensor on device:CPU:0 by allocator mklcpu", "host oom"),
+        ("MemoryError: Unable to allocate 8 GiB for an array", "host oom"),
+        ("ResourceExhaustedError: Too many open files", "error"),
+        ("UnimplementedError: DNN library is not found.", "error"),
+        ("UnimplementedError: no kernel for this type", "unsupported"),
+    ],
+)
+def test_what_a_frameworks_error_means(text, status):
+    assert failures.status(text) == status
+
+
+@pytest.mark.parametrize(("chip", "count", "name"), [("TPU v4", 4, "TPU v4-8"), ("TPU v3", 8, "TPU v3-8")])
+def test_a_tpu_is_named_by_its_cores_and_its_float32_is_not_native(chip, count, name):
+    _, board = hardware.assemble(BOTH, {"tpu"}, {"jax": {"value": [TPU_CORE | {"name": chip}] * count}}).devices
+    assert (board.name, board.native_precisions) == (name, ("tpu_default", "mixed_bfloat16"))
+
+
+def test_a_backend_whose_convolution_fails_is_not_the_default():
+    broken = {"value": [T4 | {"fault": "no kernel image"}], "libraries": {"cudnn": "9.12.0"}}
+    found = hardware.assemble(BOTH, {"gpu"}, {"tensorflow": broken, "jax": {"value": [T4]}})
+    assert found.choose(None, None)[1] == "jax"
+    assert "tensorflow cannot use a GPU that is here: no kernel image" in found.problems[0]
+    assert "cuda-pre-turing" in found.problems[0]
+
+
+@pytest.mark.parametrize(("maker", "remedy"), [("amd", "ROCm"), ("apple", "tensorflow-metal")])
+def test_another_makers_gpu_is_not_passed_over(maker, remedy):
+    assert remedy in hardware.assemble(BOTH, {maker}, {"jax": {"value": []}}).problems[0]
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "extra"), [("7.0", "cuda-pre-turing"), ("9.0 6.1", "cuda-pre-turing"), ("7.5 12.0", "cuda")]
+)
+def test_make_installs_the_cudnn_that_the_oldest_card_needs(tmp_path, capabilities, extra):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {capabilities}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    plan = subprocess.check_output(["make", "--dry-run", "--always-make", "book"], cwd=ROOT, env=environment, text=True)
+    assert f"'.[jax,{extra}]'" in plan
 
 
 def test_a_tpu_board_is_one_device_reached_through_jax():

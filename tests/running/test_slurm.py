@@ -125,7 +125,10 @@ def test_a_sweep_over_two_partitions_resumes_a_cancelled_job(slurm, tmp_path):
     finished = table.stored(tmp_path / "output" / "results").query("status == 'ok'")
     assert len(finished) == finished.trial_id.nunique() == 8
     scripts = "".join(script.read_text() for script in tmp_path.glob("output/slurm/*.sh"))
-    assert all(f"#SBATCH --{flag}" in scripts for flag in ("partition=first", "partition=second", "array=0-1"))
+    assert all(
+        f"#SBATCH --{flag}" in scripts
+        for flag in ("partition=first", "partition=second", "array=0-1", "ntasks-per-node=1")
+    )
 
 
 def test_a_partition_that_does_not_exist_is_one_message(slurm, tmp_path):

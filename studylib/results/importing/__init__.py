@@ -123,7 +123,7 @@ def _carried(path: Path, text: str) -> list[str]:
 def _checked(record: Record) -> Record:
     """Raises what `read_lines` takes for damage, so that nothing enters the store that would break a page."""
     to_row(record)
-    record = {**record, "origin": "imported"}
+    record = {name: record[name] for name in record if name != "former_id"} | {"origin": "imported"}
     if "reason" in record:
         record["reason"] = scrub(record["reason"])
     json.dumps(record, allow_nan=False)

@@ -12,7 +12,9 @@ from studylib.trial import digest
 _START = re.compile(r"^[ \t]*TensorFlow:[ \t]+\S+[ \t]*\n\s*Model:", re.MULTILINE)
 _DEVICE = re.compile(r"\bname: ([^,\n]{1,80}?)(?:,| computeCapability| major:)")
 _OUT_OF_MEMORY = re.compile(
-    r"ResourceExhaustedError(?!.*allocator \w*cpu).*|^.*Resource exhausted: OOM.*", re.MULTILINE
+    r"ResourceExhaustedError(?!.*allocator \w*cpu).*|^.*Resource exhausted: OOM.*"
+    r"|^\S+Error: .*(?:CUDA_ERROR_OUT_OF_MEMORY|_ALLOC_FAILED|Dst tensor is not initialized).*",
+    re.MULTILINE,
 )
 
 

@@ -23,7 +23,9 @@ def answer(study: Study) -> Block:
         f"as fast on cards with tensor cores, and {words.span(gains.speedup[old])} on the",
         f"{words.listing(words.labels(gains[old], 'card'))}, which has none (published).",
     )
-    ours = precision_gains(study.task("throughput")).sort_values("speedup", ascending=False)
+    ours = precision_gains(study.task("throughput")).sort_values("recorded_at")
+    last_model = ours.workload == ours.groupby(["source", "device"]).workload.transform("last")
+    ours = ours[last_model].sort_values("speedup", ascending=False)
     best = (
         f"On {words.device(row)}, the best other precision, {words.precision(row)}, runs {words.model(row)} at "
         f"{words.gain(row)} the speed of float32 ({row['origin']})."

@@ -1,0 +1,102 @@
+"""A command replaces or removes only what it wrote."""
+
+import os
+import shutil
+
+import pytest
+from helpers import CASES, ROOT, invoked, studylib
+
+from studylib.cli import main
+from studylib.errors import StudyError
+from studylib.written import Written
+
+THEIRS = (
+    "thesis.txt", "html/thesis.html", "html/CNAME", "html/.git/HEAD", "html/guide/mine.html", "notebooks/mine.ipynb",
+    "results/notes.txt", "kaggle/mixed_precision-gpu/notes.md", "slurm/mine.sh", "flower_photos.tgz", "data.csv",
+)  # fmt: skip
+
+
+def fill(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"the user's {name}")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.slow
+def test_every_command_leaves_a_users_files_as_they_were(tmp_path):
+    fill(tmp_path, *THEIRS)
+    before, out, smoke = contents(tmp_path), ["--out", "."], ["--profile", "smoke"]
+    commands = {
+        "devices": [],
+        "check": ["--device", "gpu:9"],
+        "fetch": ["tf_flowers"],
+        "import": [CASES / "with_xla.log", *out],
+        "measure": ["fc", "--set", "nodes=8", *smoke, *out],
+        "advise": ["fc", "--examples", 10, "--epochs", 1, "--budget", 1, *smoke, *out],
+        "results": out,
+        "kaggle": ["mixed_precision", *out],
+        "run": ["claims", *smoke, *out],
+        "book": [*smoke, *out],
+    }
+    assert set(commands) == set(main.commands)
+    for command, arguments in commands.items():
+        refuses = command in ("check", "fetch")  # there is no such device, and no network
+        studylib(command, *arguments, expect=2 * refuses, cwd=tmp_path, env=os.environ | {"STUDYLIB_CACHE": "."})
+        assert before.items() <= contents(tmp_path).items(), command
+    assert (tmp_path / "html" / "claims.html").is_file()
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("html/index.html", ["book"]),
+        ("html", ["run", "mixed_precision"]),
+        ("html/_static/logo.png", ["book"]),
+        ("notebooks/claims.ipynb", ["run", "mixed_precision"]),
+        ("kaggle/mixed_precision-gpu/kernel-metadata.json", ["kaggle", "mixed_precision"]),
+        ("advice.json", ["advise", "fc", "--examples", 1, "--epochs", 1]),
+    ],
+)
+def test_a_clash_is_refused_before_anything_starts(tmp_path, name, command):
+    fill(tmp_path, name)
+    before, done = contents(tmp_path), invoked(*command, "--out", tmp_path)
+    assert (done.exit_code, contents(tmp_path)) == (2, before)
+    assert f"{name} is in the way" in done.stderr
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_source_notebooks_are_never_overwritten(tmp_path, linked):
+    shutil.copytree(ROOT / "notebooks", source := tmp_path / ("source" if linked else "notebooks"))
+    if linked:
+        (tmp_path / "notebooks").symlink_to(source)
+    before, done = contents(source), invoked("book", "--out", tmp_path)
+    assert (done.exit_code, contents(source)) == (2, before)
+
+
+def pages(out):
+    return Written(out, out / "html", lambda _: False)
+
+
+def test_only_our_own_unchanged_files_are_replaced_or_removed(tmp_path):
+    pages(tmp_path).replace({"kept": b"1", "dropped": b"1", "edited": b"1"})
+    fill(tmp_path, "html/edited")
+    with pytest.raises(StudyError, match="edited is in the way"):
+        pages(tmp_path).replace({"kept": b"2", "edited": b"2"})
+    pages(tmp_path).replace({"kept": b"2"})
+    found = {path.name: content for path, content in contents(tmp_path / "html").items()}
+    assert found == {"kept": b"2", "edited": b"the user's html/edited"}
+
+
+@pytest.mark.parametrize("link", ["guide", "guide/page"])
+def test_nothing_is_written_or_removed_through_a_link(tmp_path, link):
+    pages(tmp_path).replace({"guide/page": b"1"})
+    (tmp_path / "html" / link).rename(moved := tmp_path / "moved")
+    (tmp_path / "html" / link).symlink_to(moved)
+    with pytest.raises(StudyError, match="is in the way"):
+        pages(tmp_path).replace({"guide/page": b"2"})
+    pages(tmp_path).replace({})
+    assert (tmp_path / "html" / "guide" / "page").read_bytes() == b"1"

@@ -1,0 +1,158 @@
+"""Logs and tables that are easily misread. Each file in `tests/cases` has a sibling here."""
+
+import openpyxl
+import pytest
+from helpers import CASES, invoked
+
+from studylib.catalogue import prices
+from studylib.errors import StudyError
+from studylib.results import table
+
+HEADER = "device,model,batch_size,examples_per_second"
+
+
+@pytest.fixture
+def bring(tmp_path):
+    """Imports a case, perhaps with some text replaced, or any text. Returns the result, with the store's `rows`."""
+
+    def imported(given, *options, change=()):
+        text = given if "\n" in given else (CASES / given).read_text()
+        for old, new in change:
+            assert old in text
+            text = text.replace(old, new)
+        (path := tmp_path / "upload").write_text(text)
+        done = invoked("import", path, *options, "--out", tmp_path)
+        done.rows = table.stored(tmp_path / "results")
+        return done
+
+    return imported
+
+
+@pytest.mark.parametrize("change", [(), [("64 global", "128 global")]])
+def test_a_log_whose_lines_disagree_on_the_devices_is_refused(bring, change):
+    done = bring("device_count.log", change=change)
+    assert (done.exit_code, len(done.rows)) == (2, 0)
+    assert "'Devices' lists 4, but 'Batch size'" in done.stderr
+
+
+def test_a_log_whose_lines_agree_counts_four(bring):
+    (row,) = bring("device_count.log", change=[("64 global", "256 global")]).rows.itertuples()
+    assert (row.n_devices, row.batch_size, row.examples_per_second) == (4, 64, 1400)
+
+
+@pytest.mark.parametrize(
+    ("change", "xla"),
+    [
+        ((), True),
+        ([(" --xla=True", "")], True),
+        ([("Compiled cluster using XLA!", "")], True),
+        ([("--xla=True", "--xla=False"), ("Compiled cluster using XLA!", "")], False),
+        ([(" --xla=True", ""), ("Compiled cluster using XLA!", "")], False),
+    ],
+)
+def test_xla_is_read_from_the_flag_or_a_compilation_and_not_from_the_service(bring, change, xla):
+    assert bring("with_xla.log", change=change).rows.xla.eq(True).tolist() == [xla]
+
+
+def test_two_logs_with_one_total_are_two_rows_and_each_is_added_once(bring):
+    counts = [len(bring(f"same_total_{name}.log").rows) for name in "abab"]
+    assert counts == [1, 2, 2, 2]
+    assert len(bring("same_total_a.log", change=[("2020-01-01", "2021-03-04")]).rows) == 3
+
+
+@pytest.mark.parametrize(
+    "change", [(), [("ResourceExhaustedError: OOM when", "InternalError: CUDA_ERROR_OUT_OF_MEMORY")]]
+)
+def test_a_log_that_ran_out_of_memory_is_a_row_without_a_speed(bring, change):
+    rows = bring("out_of_memory.log", change=change).rows
+    assert rows[["status", "model", "device", "n_devices", "batch_size"]].to_numpy().tolist() == [
+        ["oom", "resnet50", "v100", 1, 512]
+    ]
+    assert rows.examples_per_second.isna().all()
+
+
+@pytest.mark.parametrize("change", [(), [(",", ";"), (".", ",")]])
+def test_a_table_of_one_card_takes_the_device_from_the_option(bring, change):
+    rows = bring("one_card_table.csv", "--device", "Tesla V100", change=change).rows
+    assert (set(rows.device), list(rows.examples_per_second)) == ({"v100"}, [800, 400, 500, 500])
+    assert list(rows.image) == [224, 224, 224, 288]
+    assert rows.workload.iloc[0] != rows.workload.iloc[3]
+
+
+@pytest.mark.parametrize("change", [(), [("resnet26", "resnet50d"), ("vgg11", "vgg16_bn")]])
+def test_unknown_models_get_one_warning_and_no_other_networks_name(bring, change):
+    done = bring("other_models.csv", change=change)
+    assert (len(done.rows), done.stderr.count("12 models are not built in")) == (12, 1)
+    assert "Did you mean" not in done.stderr
+    assert not set(done.rows.model) & {"resnet50", "resnet152", "vgg16"}
+
+
+def test_a_count_in_a_name_is_kept_and_a_slice_is_not_the_card(bring):
+    rows = bring("count_in_name.csv").rows
+    assert list(zip(rows.device, rows.n_devices, strict=True)) == [("v100", 8), ("t4", 2), ("A100 1g.10gb", 1)]
+
+
+@pytest.mark.parametrize(
+    "name", ["4 x Tesla V100", "4\N{MULTIPLICATION SIGN}V100", "V100 x4", "V100*4", "V100 (4 GPUs)"]
+)
+def test_other_ways_to_write_a_count(bring, name):
+    (row,) = bring(f"{HEADER}\n{name},resnet50,64,1500\n").rows.itertuples()
+    assert (row.device, row.n_devices) == ("v100", 4)
+
+
+@pytest.mark.parametrize("name", ["H100 MIG 3g.40gb", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", "GRID V100-4Q"])
+def test_other_slices(bring, name):
+    assert bring(f"{HEADER}\n{name},resnet50,64,150\n").rows.device.tolist() == [name]
+
+
+def test_a_price_for_several_cards_or_a_slice_is_not_one_cards(tmp_path):
+    (path := tmp_path / "prices.csv").write_text("device,on_demand_hour\n8x V100,24\nA100 1g.10gb,0.5\n")
+    assert prices.read(path).set_index("device").usd.to_dict() == {"v100": 3, "A100 1g.10gb": 0.5}
+
+
+def test_every_task_that_means_training_is_kept_and_any_other_is_named(bring):
+    assert len(bring("task_column.csv").rows) == 3
+    done = bring("task_column.csv", change=[("training,32,110", "inference,32,900")])
+    assert 900 not in set(done.rows.examples_per_second)
+    assert "line 2" in done.stderr
+    assert "inference" in done.stderr
+
+
+@pytest.mark.parametrize("change", [(), [(".", ",")]])
+def test_a_mark_that_may_be_for_thousands_is_asked_about(bring, change):
+    done = bring("thousands_point.tsv", change=change)
+    assert (done.exit_code, len(done.rows)) == (2, 0)
+    assert "--decimal point or comma" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "speed"),
+    [(["--decimal", "comma"], (), 1234), (["--decimal", "point"], (), 1.234), ([], [("312", "1.5")], 1.234)],
+)
+def test_an_option_or_another_cell_settles_the_mark(bring, options, change, speed):
+    assert bring("thousands_point.tsv", *options, change=change).rows.examples_per_second.iloc[0] == speed
+
+
+@pytest.mark.parametrize(
+    ("text", "currency"),
+    [
+        ((CASES / "prices_euro.csv").read_text(), "€"),
+        ("device,on_demand_hour\nT4,£0.40\n", "£"),
+        ("device,on_demand_hour,currency\nT4,0.40,CHF\n", "CHF"),
+        ("device,on_demand_hour\nT4,CA$0.40\n", "CA"),
+    ],
+)
+def test_another_currency_is_refused_by_name(tmp_path, text, currency):
+    (path := tmp_path / "prices.csv").write_text(text)
+    with pytest.raises(StudyError, match=f"{currency}.*US dollars"):
+        prices.read(path)
+
+
+def test_a_workbook_is_read_with_its_numbers_as_numbers(tmp_path):
+    book = openpyxl.Workbook()
+    for line in (HEADER.split(","), ["Tesla T4", "resnet50", 64, 1.234], [], ["V100", "vgg16", 32.0, 2345]):
+        book.active.append(line)
+    book.save(tmp_path / "speeds.xlsx")
+    assert invoked("import", tmp_path / "speeds.xlsx", "--out", tmp_path).exit_code == 0
+    rows = table.stored(tmp_path / "results")
+    assert (list(rows.batch_size), list(rows.examples_per_second)) == ([64, 32], [1.234, 2345])
