@@ -44,6 +44,11 @@ class Line:
     decimal_mark: str | None
     raw: dict[str, str] = field(default_factory=dict)  # the cells with their spaces and line breaks
     others: dict[str, str] = field(default_factory=dict)  # the filled cells of unknown columns, by heading
+    title: str = ""  # what stands above the header
+
+    @property
+    def sheet(self) -> str:
+        return "".join(re.findall(r" \[([^\[\]]+)\]$", str(self.path)))
 
     def refuse(self, cause: str) -> StudyError:
         return StudyError(f"{self.path}, line {self.number}: {cause}")
@@ -149,6 +154,7 @@ def _lines(
     separator, header_line, header = _find_header(path, text, columns, required)
     rows, lines = list(_rows(text, separator)), []
     titles = [" ".join(title.split()) for title in dict(rows)[header_line]]
+    above = " ".join(cell for number, cells in rows if number < header_line for cell in cells if cell)
     if ignored := [title for column, title in zip(header, titles, strict=True) if title and not column]:
         tell(f"{path}: ignored the columns {', '.join(ignored)}.")
     for number, raw in rows:
@@ -164,7 +170,7 @@ def _lines(
             )
         known, as_typed = ({name: cell for name, cell in zip(header, r, strict=False) if name} for r in (cells, raw))
         others = {title: cell for title, cell in zip(titles, cells, strict=False) if title in ignored and cell}
-        lines.append(Line(path, number, known, mark, as_typed, others))
+        lines.append(Line(path, number, known, mark, as_typed, others, above))
     if not lines:
         raise StudyError(f"{path} has a header on line {header_line} but no rows. Add some.")
     numbers = [line.cells.get(column, "") for line in lines for column in numeric]

@@ -95,11 +95,11 @@ class Trial:
     profile: str = "quick"
     repeat: int = 0
     seed: int = 0
-    xla_if_able: bool = False  # XLA was only the default, so a model that it does not suit runs without
-    # Needed to run, but no part of a trial's identity, and never stored.
+    # These three are needed to run, but are no part of a trial's identity, and never stored.
     timeout_s: float | None = field(default=None, compare=False)
     paths: dict[str, str] = field(default_factory=dict, compare=False)
     code_hash: str = field(default="", compare=False)  # to notice an edit between planning and measuring
+    xla_if_able: bool = False  # XLA was only the default, so a model that it does not suit runs without
 
     @property
     def n_devices(self) -> int:

@@ -15,7 +15,7 @@ from studylib.backends import always_compiles, failures
 from studylib.backends.stepper import Stepper
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
-from studylib.models.build import build
+from studylib.models.build import build, kept_in_float32
 from studylib.models.cost import Trace, step_cost
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
@@ -38,6 +38,8 @@ class KerasStepper(Stepper):
     def _build(self, trial: Trial, given: Callable[[], Recipe] | None) -> None:
         self.recipe, self._trial = given() if given else build(trial), trial
         self._model, self.precision = self.recipe.model, self.recipe.precision
+        if "version" in trial.knobs:
+            self.notes = (*self.notes, *kept_in_float32(self._model))
         self._model.optimizer.build(self._model.trainable_variables)
         # Its public `iterations` counts whole updates, which may be of several steps.
         self._counting = getattr(self._model.optimizer, "inner_optimizer", self._model.optimizer)

@@ -147,7 +147,7 @@ class BackendStepper(KerasStepper):
     def _steps(self, batch: Batch, steps: tf.Tensor) -> tf.Tensor:
         return tf.while_loop(
             lambda done, _: done < steps,
-            lambda done, _: (done + 1, self._step(batch)),
+            lambda done, _: (done + 1, tf.cast(self._step(batch), tf.float32)),
             (0, tf.zeros(())),
             parallel_iterations=1,
         )[1]

@@ -21,7 +21,7 @@ _HEADINGS = {
     "device": ("gpu", "card", "hardware"),
     "kind": (),
     "currency": (),
-    "n_devices": ("gpus", "count"),
+    "n_devices": (*devices.COUNT_HEADINGS, "count"),
     "usd": ("price", "price usd"),
     **_KINDS,
 }
@@ -29,7 +29,8 @@ _KIND_BY_KEY = {spreadsheet.key(name): kind for kind, others in _KINDS.items() f
 
 _OTHER_CURRENCY = re.compile(
     r"[\u00a3\u00a5\u20a0-\u20cf\u5143\u5186]|\b(?!US)[A-Z]{1,2}\$"
-    r"|(?<![^\W_])(?i:eur(?:os?)?|gbp|pounds|jpy|yen|cny|rmb|yuan|inr|rupees"
+    r"|(?<![^\W_])(?i:eur(?:os?)?|gbp|pounds|jpy|yen|cny|rmb|yuan|inr|rupees|rs|cents|francs|pesos|kron(?:or|er)"
+    r"|(?:canadian|australian|singapore|hong kong|new zealand|taiwan) dollars?"
     r"|chf|cad|aud|nzd|sek|nok|dkk|kr|pln|z\u0142|czk|huf|brl|mxn|krw|rub|sgd|hkd|twd|zar|ils|aed)(?![^\W_]|-\w)"
 )
 

@@ -35,16 +35,25 @@ def build(trial: Trial) -> Recipe:
     return recipe
 
 
-def _precision(model: keras.Model, in_float32: str) -> str:
-    """Read from the layers, since a model may choose its own. Mixed models keep some layers in float32."""
+def _weights_by_policy(model: keras.Model) -> Counter[str]:
     weights: Counter[str] = Counter()
     for layer in model._flatten_layers():
-        own = [
-            weight for weight in layer._trainable_variables + layer._non_trainable_variables if "float" in weight.dtype
-        ]
-        if own and layer.compute_dtype != "float32":
-            weights[layer.dtype_policy.name] += sum(math.prod(weight.shape) for weight in own)
-    return weights.most_common(1)[0][0] if weights else in_float32
+        own = (*layer._trainable_variables, *layer._non_trainable_variables)
+        policy = "float32" if layer.compute_dtype == "float32" else layer.dtype_policy.name
+        weights[policy] += sum(math.prod(weight.shape) for weight in own if "float" in weight.dtype)
+    return +weights
+
+
+def _precision(model: keras.Model, in_float32: str) -> str:
+    """Read from the layers, since a model may choose its own. Mixed models keep some layers in float32."""
+    return next((policy for policy, _ in _weights_by_policy(model).most_common() if policy != "float32"), in_float32)
+
+
+def kept_in_float32(model: keras.Model) -> tuple[str, ...]:
+    """A note, where most of a mixed model is not mixed."""
+    weights = _weights_by_policy(model)
+    share = weights["float32"] / max(1, weights.total())
+    return (f"Layers with {share:.1%} of the weights keep to float32.",) * (0.5 < share < 1)
 
 
 def _built_in(trial: Trial) -> Recipe:

@@ -44,8 +44,8 @@ def test_every_command_leaves_a_users_files_as_they_were(tmp_path):
     }
     assert set(commands) == set(main.commands)
     for command, arguments in commands.items():
-        refuses = command in ("check", "fetch")  # there is no such device, and no network
-        studylib(command, *arguments, expect=2 * refuses, cwd=tmp_path, env=os.environ | {"STUDYLIB_CACHE": "."})
+        code = {"check": 2, "fetch": 1}.get(command, 0)  # there is no such device, and the archive is the user's
+        studylib(command, *arguments, expect=code, cwd=tmp_path, env=os.environ | {"STUDYLIB_CACHE": "."})
         assert before.items() <= contents(tmp_path).items(), command
     assert (tmp_path / "html" / "claims.html").is_file()
 

@@ -44,6 +44,18 @@ def test_a_models_own_precision_is_stored_and_said(bench, cpu, tmp_path, changes
     assert "ran in mixed_bfloat16, not float32" in row["reason"]
 
 
+def test_a_mixed_model_that_is_mostly_float32_says_so(bench, cpu, tmp_path):
+    model = variant(tmp_path, "policy_in_file.py", ("Dense(4,", "Dense(512,"))
+    (row,) = bench.run([cpu.any_model(model, batch_size=8, precision="mixed_bfloat16")])
+    assert "Layers with 94.0% of the weights keep to float32." in row["reason"]
+
+
+def test_a_float64_model_runs_and_says_so(bench, cpu, tmp_path):
+    changes = ('"mixed_bfloat16")', '"float64")\nkeras.config.set_floatx("float64")'), (', dtype="float32"', "")
+    (row,) = bench.run([cpu.any_model(variant(tmp_path, "policy_in_file.py", *changes), batch_size=8)])
+    assert (row["status"], row["precision"]) == ("ok", "float64"), row["reason"]
+
+
 @pytest.mark.parametrize("saved", ["float32", "mixed_float16"])
 def test_a_policy_saved_as_text_gives_way_to_the_one_asked_for(bench, cpu, tmp_path, saved):
     first = f"import keras; keras.mixed_precision.set_global_policy({saved!r})\n"
@@ -84,7 +96,7 @@ def test_accumulated_steps_all_count(bench, cpu, tmp_path, steps, settings):
     stored = next(record for record in bench._store.read(dict) if record["id"] == row["id"])
     rates = [8 * taken / seconds for seconds, taken, _ in stored["measurement"]["windows"]]
     assert min(rates) <= row["examples_per_second"] <= max(rates)
-    assert row["steps_an_update"] == steps or "task" in settings
+    assert "task" in settings or row["steps_an_update"] == steps
 
 
 @pytest.mark.slow

@@ -76,4 +76,4 @@ def test_import_refuses_by_file_and_line_and_results_still_lists(tmp_path):
 def test_the_book_builds_from_a_damaged_store(tmp_path):
     write_damaged(tmp_path)
     assert "damaged.jsonl: skipped damaged line" in studylib("book", "--out", tmp_path).stderr
-    assert "Test CPU" in text_of((tmp_path / "html" / "mixed_precision.html").read_text())
+    assert "Test CPU" in text_of((tmp_path / "html" / "paradnn.html").read_text())

@@ -139,6 +139,7 @@ def test_an_option_or_another_cell_settles_the_mark(bring, options, change, spee
         ((CASES / "prices_euro.csv").read_text(), "€"),
         ("device,on_demand_hour\nT4,£0.40\n", "£"),
         ("device,on_demand_hour,currency\nT4,0.40,CHF\n", "CHF"),
+        ("Prices in Canadian dollars\ndevice,on_demand_hour\nT4,0.40\n", "Canadian"),
         ("device,on_demand_hour\nT4,CA$0.40\n", "CA"),
     ],
 )
@@ -156,3 +157,53 @@ def test_a_workbook_is_read_with_its_numbers_as_numbers(tmp_path):
     assert invoked("import", tmp_path / "speeds.xlsx", "--out", tmp_path).exit_code == 0
     rows = table.stored(tmp_path / "results")
     assert (list(rows.batch_size), list(rows.examples_per_second)) == ([64, 32], [1.234, 2345])
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "count"),
+    [
+        *((name, "v100", 8) for name in ("DGX-1 (8x V100)", "p3.16xlarge (8x V100)", "8GPU V100", "8 V100s")),
+        *((name, "v100", 16) for name in ("2 nodes x 8 V100", "2x8 V100", "V100, 16 GPUs", "AWS 16x V100")),
+        *((name, name, 1) for name in ("DGX A100", "V100 (8)", "V100 + T4", "4x V100 + 4x T4")),
+        ("Tesla V100-DGXS-32GB", "v100", 1),
+    ],
+)
+def test_a_machines_name_gives_its_count_or_is_kept_apart_from_the_card(bring, name, device, count):
+    done = bring(f'{HEADER}\n"{name}",resnet50,64,150\n')
+    assert done.rows[["device", "n_devices"]].to_numpy().tolist() == [[device, count]]
+    assert ("a device of its own" in done.stderr) == (name == device)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"Inference throughput\n{HEADER}\nT4,resnet50,64,900\n", "Inference throughput"),
+        (f"{HEADER},mode\nT4,resnet50,64,900,inference\n", "'inference' is not a training speed"),
+        (f"{HEADER},world_size,global_batch_size\nT4,resnet50,512,900,8,512\n", "not 8 times batch_size"),
+    ],
+)
+def test_what_changes_a_rows_meaning_is_not_ignored(bring, text, cause):
+    done = bring(text)
+    assert (done.exit_code, len(done.rows), cause in done.stderr) == (2, 0, True)
+
+
+def test_a_sheets_name_sets_its_rows_apart(tmp_path):
+    book = openpyxl.Workbook()
+    for speed, name in enumerate(("fp16", "old driver", "inference"), 100):
+        sheet = book.create_sheet(name)
+        sheet.append(HEADER.split(","))
+        sheet.append(["T4", "resnet50", 64, speed])
+    book.save(tmp_path / "speeds.xlsx")
+    assert "left out" in invoked("import", tmp_path / "speeds.xlsx", "--out", tmp_path).stderr
+    rows = table.stored(tmp_path / "results")
+    assert list(zip(rows.precision, rows.other_columns, strict=True)) == [
+        ("mixed_float16", "sheet=fp16"),
+        ("", "sheet=old driver"),
+    ]
+
+
+def test_a_logs_losses_data_set_and_kind_of_device_count(bring):
+    assert bring("with_xla.log", "--device", "V100", change=[("/gpu:0", "/cpu:0")]).exit_code == 2
+    bring("with_xla.log", change=[("\t8.000", "\tnan")])
+    rows = bring("with_xla.log", change=[("imagenet", "cifar10")]).rows
+    assert set(zip(rows.status, rows.image, strict=True)) == {("diverged", 224), ("ok", 32)}

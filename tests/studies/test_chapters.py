@@ -90,7 +90,7 @@ def download(page, column):
         ("paradnn", "0.00 ±0.00 1.00 ±0.00 1 12 measured"),
         ("your_model", "That is 2x a plain model.fit at batch 32, which makes 1,000"),
         ("your_model", "Train on Tesla T4 (5 minutes;"),
-        ("claims", "Speed over float32, claimed about 2: does not hold. ✗ 2.5 ("),
+        ("claims", "Speed over float32, claimed about 2: undecided . ? 2.5 (2.38 to"),
         ("findings", "about $0.70 if rented"),
     ],
 )

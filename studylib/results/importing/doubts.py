@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from studylib.catalogue import devices
 from studylib.models import sizes
 from studylib.models.catalogue import MODELS, workload
 from studylib.results import published
@@ -17,6 +18,8 @@ def about(rows: Sequence[Row]) -> Iterator[str]:
         count = "1 model is" if len(unknown) == 1 else f"{len(unknown)} models are"
         hint = f" Did you mean {meant[0]!r}?" if meant else ""
         yield f"{count} not built in ({named}). Their rows are listed, but not used by `advise`.{hint}"
+    if unclear := [row["device"] for row in rows if devices.is_unclear(row["device"])]:
+        yield f"{unclear[0]!r} is kept as a device of its own. For cards of one kind, write as in 8x V100."
     specs = published.read("devices").set_index("device")
     peaks = (specs.half_tflops * 1e12).dropna().to_dict()
     cnns = {workload(row.model, MODELS[row.model].defaults): row.work for row in published.cnn_costs().itertuples()}

@@ -61,6 +61,11 @@ def _run(where: str, report: str, whole_run: str, rate: float | None, defaults: 
             f"{where}: the log names {'several kinds of' if names else 'no'} device. Give one with --device."
         )
     in_name, device = devices.counted(device)
+    if (
+        "gpu" not in (used := field(r"Devices:(.*)", "Devices")).lower()
+        and devices.kind(devices.identify(device)[0]) == "gpu"
+    ):
+        raise StudyError(f"{where}: it ran on {used}, not on a {device}. Name the CPU with --device.")
     listed = len(re.findall(r"(?i)/?(?:device:)?(?:gpu|cpu):\d+", field(r"Devices:(.*)", "Devices")))
     # With several workers or Horovod, the header lists one worker's devices and the batch of them all.
     count, several_workers = (
@@ -78,12 +83,15 @@ def _run(where: str, report: str, whole_run: str, rate: float | None, defaults: 
         )
     half, asked_xla = _flag("use_fp16", whole_run), _flag("xla(?:_compile)?", whole_run)
     how = dict(re.findall(r"(?m)^[ \t]*(Optimizer|Variables|AllReduce|Data format):[ \t]*(\S+)", report))
+    cifar = re.match(r"cifar(100?)", field(r"Dataset:(.*)", "Dataset"))
+    knobs = {"image": 32, "output_units": int(cifar[1])} if cifar else {}
+    status = "oom" if not rate else "diverged" if re.search(r"\(jitter = [^)]*\)\s+(?:nan|inf)\b", report) else "ok"
     return entry(
-        device, field(r"Model:(.*)", "Model"), {}, count, each, examples_per_second=rate,
+        device, field(r"Model:(.*)", "Model"), knobs, count, each, examples_per_second=rate if status == "ok" else None,
         precision=defaults.precision if half is None else "mixed_float16" if half else "float32",
         data="synthetic" if "synthetic" in field(r"Dataset:(.*)", "Dataset") else "real", backend="tensorflow",
         software=f"TensorFlow {field(r'TensorFlow:(.*)', 'version')}", series="tf_cnn_benchmarks",
-        status="ok" if rate else "oom", optimizer=how.pop("Optimizer", ""), environment=spelt_out(how),
+        status=status, optimizer=how.pop("Optimizer", ""), environment=spelt_out(how),
         # The line on XLA's service proves nothing: runs without XLA print it too.
         xla=True if "Compiled cluster using XLA" in whole_run else asked_xla,
         log_digest=digest(report.split() + re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", whole_run)[:1]),

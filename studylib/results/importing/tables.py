@@ -35,7 +35,7 @@ _HEADINGS = {
     "model": ("network",),
     "batch_size": ("batch", "train batch size", "per device train batch size"),
     "image": ("train img size", "img size", "image size"),
-    "n_devices": ("devices", "gpus", "n gpus", "num gpus"),
+    "n_devices": devices.COUNT_HEADINGS,
     "precision": ("dtype",),
     "examples_per_second": (*_RATES, *(f"train {rate}" for rate in _RATES), "throughput"),
     "power_w": ("watts",),
@@ -58,7 +58,8 @@ def records(path: Path, defaults: Defaults) -> list[Record]:
     kept = [line for line in lines if not _why_not(line)]
     exported = spreadsheet.each_line(filter(exports.is_exported, kept), exports.from_line)
     typed = [line for line in kept if not exports.is_exported(line)]
-    rows = spreadsheet.each_line(typed, lambda line: _row(line, defaults))
+    several_sheets = len({line.sheet for line in typed}) > 1
+    rows = spreadsheet.each_line(typed, lambda line: _row(line, defaults, line.sheet * several_sheets))
     if not kept:
         raise StudyError(f"{path} holds no training speed of your own. Import a table that does.")
     if unread := dict.fromkeys(name for line in typed for name in _unread(line)):
@@ -73,8 +74,13 @@ def records(path: Path, defaults: Defaults) -> list[Record]:
 def _why_not(line: Line) -> str:
     if (origin := line.text("origin").lower()) in ("published", "estimated"):
         return f"their origin is {origin}, so they are not measurements of yours"
-    if _NOT_TRAINING.search(task := line.text("task")) and not exports.is_exported(line):
-        return f"the task {task!r} is not a training speed"
+    modes = [cell for name, cell in line.others.items() if key(name) in ("mode", "phase", "stage", "type")]
+    for task in () if exports.is_exported(line) else (line.text("task"), *modes):
+        if _NOT_TRAINING.search(task):
+            return f"the task {task!r} is not a training speed"
+    for heading in (line.sheet, line.title):
+        if "inference" in heading.lower() and "train" not in heading.lower() and not (line.text("task") or modes):
+            return f"they stand under {heading!r:.60}. If they are training speeds, add a column task that says so"
     return ""
 
 
@@ -87,7 +93,7 @@ def _unread(line: Line) -> dict[str, str]:
     return {name: cell for name, cell in line.cells.items() if cell and name not in _READ}
 
 
-def _row(line: Line, defaults: Defaults) -> Row:
+def _row(line: Line, defaults: Defaults, sheet: str) -> Row:
     whole = {name: int(n) for name in _WHOLE if (n := line.value(name, required=name in REQUIRED, whole=True))}
     knobs: dict[str, Any] = {name: whole[name] for name in _KNOBS if name in whole}
     knobs |= {name: text.lower() for name in ("cell", "block") if (text := line.text(name))}
@@ -95,21 +101,24 @@ def _row(line: Line, defaults: Defaults) -> Row:
     count, device = devices.counted(line.text("device", required=not defaults.device) or defaults.device or "")
     task = {} if key(line.text("task")) in ("", "throughput", "train", "training") else {"task": line.text("task")}
     xla = _choice(line, "xla", {"true": "on", "yes": "on", "1": "on", "on": "on"} | dict.fromkeys(_NO, "off"))
+    total, n_devices = line.value("global_batch_size", whole=True), line.count(count)
+    if total and total != whole["batch_size"] * n_devices:
+        raise line.refuse(f"global_batch_size is not {n_devices} times batch_size, which is one device's. Correct one.")
     return entry(
         device,
         line.text("model", required=True),
         knobs,
-        line.count(count),
+        n_devices,
         whole["batch_size"],
         status=status,
         xla=xla == "on" if xla else None,
-        other_columns=spelt_out(line.others | _unread(line) | task),
+        other_columns=spelt_out(line.others | _unread(line) | task | ({"sheet": sheet} if sheet else {})),
         n_replicas=whole.get("n_replicas"),
         cpu_cores=whole.get("cpu_cores"),
         examples_per_second=line.value("examples_per_second", required=True) if status == "ok" else None,
         power_w=line.value("power_w"),
         temperature_c=line.value("temperature_c"),
-        precision=_choice(line, "precision", PRECISION_BY_KEY) or defaults.precision,
+        precision=_choice(line, "precision", PRECISION_BY_KEY) or PRECISION_BY_KEY.get(key(sheet), defaults.precision),
         device_kind=_choice(line, "device_kind", {kind: kind for kind in ("cpu", "gpu", "tpu")}),
         data=line.text("data").lower(),
         id=line.text("id") if re.fullmatch("[0-9a-f]{16}", line.text("id")) and line.text("origin") else None,
