@@ -105,7 +105,7 @@ class BackendStepper(KerasStepper):
         for layer in self._model._flatten_layers():
             if getattr(layer, "use_cudnn", False):
                 layer.use_cudnn = False
-                self.notes = ("Under XLA, its recurrent layers ran without cuDNN.",) * (
+                self.notes += ("Under XLA, its recurrent layers ran without cuDNN.",) * (
                     self._trial.device_kind == "gpu"
                 )
 
