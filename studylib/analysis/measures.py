@@ -65,15 +65,19 @@ def _joined(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(part for name in names for part in name.split(", ") if part))
 
 
+def _assumed_noise(rows: pd.DataFrame) -> pd.Series:
+    return 1 + rows.unstable.map({False: SINGLE_RUN_NOISE, True: UNSTABLE_NOISE}).astype(float)
+
+
 def single_runs(rows: pd.DataFrame, values: pd.Series) -> Figures:
     """For values that come with no interval of their own."""
-    noise = 1 + rows.unstable.map({False: SINGLE_RUN_NOISE, True: UNSTABLE_NOISE}).astype(float)
+    noise = _assumed_noise(rows)
     return by_device(rows, values, (values / noise, values * noise))
 
 
 def ratios(found: pd.DataFrame, change: Callable[[pd.Series], pd.Series] = lambda ratio: ratio) -> Figures:
     """The pairs' speedups, or what `change` makes of them, with their intervals."""
-    noise = 1 + found.unstable.map({False: SINGLE_RUN_NOISE, True: UNSTABLE_NOISE}).astype(float)
+    noise = _assumed_noise(found)
     low, high = found.speedup_low.fillna(found.speedup / noise), found.speedup_high.fillna(found.speedup * noise)
     return by_device(found, change(found.speedup), (change(low), change(high)), found.speedup_low.notna())
 

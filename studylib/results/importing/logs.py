@@ -55,18 +55,16 @@ def _run(where: str, report: str, whole_run: str, rate: float | None, defaults: 
         raise StudyError(f"{where}: its mode is {mode!r}, which is not training. Import a training log.")
     total = int(field(r"Batch size:[ \t]*([1-9]\d*) global", "global batch size"))
     each = int(field(r"([1-9]\d*)(?:\.0)? per device", "batch size per device"))
-    names = set(_DEVICE.findall(whole_run)) if "gpu" in field(r"Devices:(.*)", "Devices").lower() else set()
+    used = field(r"Devices:(.*)", "Devices")
+    names = set(_DEVICE.findall(whole_run)) if "gpu" in used.lower() else set()
     if not (device := names.pop() if len(names) == 1 else defaults.device):
         raise StudyError(
             f"{where}: the log names {'several kinds of' if names else 'no'} device. Give one with --device."
         )
     in_name, device = devices.counted(device)
-    if (
-        "gpu" not in (used := field(r"Devices:(.*)", "Devices")).lower()
-        and devices.kind(devices.identify(device)[0]) == "gpu"
-    ):
+    if "gpu" not in used.lower() and devices.kind(devices.identify(device)[0]) == "gpu":
         raise StudyError(f"{where}: it ran on {used}, not on a {device}. Name the CPU with --device.")
-    listed = len(re.findall(r"(?i)/?(?:device:)?(?:gpu|cpu):\d+", field(r"Devices:(.*)", "Devices")))
+    listed = len(re.findall(r"(?i)/?(?:device:)?(?:gpu|cpu):\d+", used))
     # With several workers or Horovod, the header lists one worker's devices and the batch of them all.
     count, several_workers = (
         total // each,
@@ -83,13 +81,14 @@ def _run(where: str, report: str, whole_run: str, rate: float | None, defaults: 
         )
     half, asked_xla = _flag("use_fp16", whole_run), _flag("xla(?:_compile)?", whole_run)
     how = dict(re.findall(r"(?m)^[ \t]*(Optimizer|Variables|AllReduce|Data format):[ \t]*(\S+)", report))
-    cifar = re.match(r"cifar(100?)", field(r"Dataset:(.*)", "Dataset"))
+    dataset = field(r"Dataset:(.*)", "Dataset")
+    cifar = re.match(r"cifar(100?)", dataset)
     knobs = {"image": 32, "output_units": int(cifar[1])} if cifar else {}
     status = "oom" if not rate else "diverged" if re.search(r"\(jitter = [^)]*\)\s+(?:nan|inf)\b", report) else "ok"
     return entry(
         device, field(r"Model:(.*)", "Model"), knobs, count, each, examples_per_second=rate if status == "ok" else None,
         precision=defaults.precision if half is None else "mixed_float16" if half else "float32",
-        data="synthetic" if "synthetic" in field(r"Dataset:(.*)", "Dataset") else "real", backend="tensorflow",
+        data="synthetic" if "synthetic" in dataset else "real", backend="tensorflow",
         software=f"TensorFlow {field(r'TensorFlow:(.*)', 'version')}", series="tf_cnn_benchmarks",
         status=status, optimizer=how.pop("Optimizer", ""), environment=spelt_out(how),
         # The line on XLA's service proves nothing: runs without XLA print it too.

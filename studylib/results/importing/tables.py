@@ -49,13 +49,12 @@ def read(path: Path, defaults: Defaults) -> list[Row]:
 def records(path: Path, defaults: Defaults) -> list[Record]:
     required = REQUIRED[bool(defaults.device) :]
     lines = spreadsheet.read_table(path, _HEADINGS, required, schema.of_type("count", "number"), defaults.decimal_mark)
-    left_out: dict[str, list[int]] = {}
+    by_reason: dict[str, list[Line]] = {}
     for line in lines:
-        left_out.setdefault(_why_not(line), []).append(line.number)
-    for why, numbers in left_out.items():
-        if why:
-            tell(f"{path}: left out {_spans(numbers)}: {why}.")
-    kept = [line for line in lines if not _why_not(line)]
+        by_reason.setdefault(_why_not(line), []).append(line)
+    kept = by_reason.pop("", [])
+    for why, left_out in by_reason.items():
+        tell(f"{path}: left out {_spans([line.number for line in left_out])}: {why}.")
     exported = spreadsheet.each_line(filter(exports.is_exported, kept), exports.from_line)
     typed = [line for line in kept if not exports.is_exported(line)]
     several_sheets = len({line.sheet for line in typed}) > 1
