@@ -8,7 +8,7 @@ CUDA := $(if $(filter 3.% 5.% 6.% 7.0 7.2,$(CAPABILITIES)),cuda-pre-turing,cuda)
 EXTRAS := jax$(if $(shell nvidia-smi -L 2>/dev/null),$(comma)$(CUDA))
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: book test quick lint bench constraints summary
+.PHONY: book test quick lint torch bench constraints summary
 
 book: .venv/installed
 	@$(BIN)/studylib run $(ARGS)
@@ -25,7 +25,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+torch: .venv/installed-torch
+
+bench: .venv/installed-torch
 	@$(BIN)/python benchmarks/peers.py $(ARGS)
 
 summary: .venv/installed
@@ -49,4 +51,8 @@ $(BIN)/python:
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) '.[$(EXTRAS),dev]'
+	@touch $@
+
+.venv/installed-torch: .venv/installed
+	$(INSTALL) '.[torch]'
 	@touch $@

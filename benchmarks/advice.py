@@ -7,7 +7,9 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import studylib
 
@@ -36,28 +38,46 @@ print(n / sorted(seconds[1:])[2])
 """
 
 
+TORCH_MODEL, TORCH_IMAGE = "resnet18", 64
+TORCH_SCRIPT = """import time, timm, torch
+model, ends = timm.create_model("{name}"), []
+def batches():
+    x, y = torch.randn({batch}, 3, {image}, {image}), torch.randint(1000, ({batch},))
+    while len(ends) < 6 or ends[-1] - ends[3] < 3 * {seconds}:
+        ends.append(time.perf_counter())
+        yield x, y
+loader = batches()
+{lines}
+print({batch} * (len(ends) - 4) / (ends[-1] - ends[3]))
+"""
+
+
+def keras_script(name: str, data: str, here: Any) -> str:
+    *set_up, compiling, fit = here.keras_lines.splitlines()
+    examples = int(-(-TIMED_S * here.examples_per_second // here.batch_size) * here.batch_size)
+    return SCRIPT.format(set_up="\n".join(set_up), name=name, compile=compiling, examples=examples, data=data, fit=fit)
+
+
+def torch_script(here: Any) -> str:
+    sizes = {"batch": int(here.batch_size), "image": TORCH_IMAGE, "seconds": TIMED_S}
+    return TORCH_SCRIPT.format(name=TORCH_MODEL, lines=here.torch_lines, **sizes)
+
+
 def main() -> None:
-    for name, (options, data) in CASES.items():
+    cases = [
+        (f"{MODELS}/models.py:{name}", CASES[name][0], partial(keras_script, name, CASES[name][1])) for name in CASES
+    ]
+    for model, options, script in [*cases, (f"timm:{TORCH_MODEL}", {"knobs": {"image": TORCH_IMAGE}}, torch_script)]:
         with tempfile.TemporaryDirectory() as out:
-            here = studylib.advise(f"{MODELS}/models.py:{name}", 10**5, 1, budget=BUDGET_S, out=out, **options).iloc[0]
-        *set_up, compiling, fit = here.keras_lines.splitlines()
-        examples = int(-(-TIMED_S * here.examples_per_second // here.batch_size) * here.batch_size)
-        script = SCRIPT.format(
-            set_up="\n".join(set_up), name=name, compile=compiling, examples=examples, data=data, fit=fit
-        )
-        printed = subprocess.check_output(
-            [sys.executable, "-c", script], cwd=MODELS, text=True, stderr=subprocess.DEVNULL
-        )
-        reached = float(printed.splitlines()[-1])
-        print(
-            json.dumps(
-                {
-                    "model": name,
-                    "promised": here.examples_per_second,
-                    "reached_over_promised": reached / here.examples_per_second,
-                }
+            here = (
+                studylib.advise(model, 10**5, 1, budget=BUDGET_S, out=out, **options)
+                .query("origin == 'measured'")
+                .iloc[0]
             )
-        )
+        printed = subprocess.check_output([sys.executable, "-c", script(here)], cwd=MODELS, stderr=subprocess.DEVNULL)
+        share = float(printed.splitlines()[-1]) / here.examples_per_second
+        promised = {"model": here.model, "precision": here.precision, "promised": here.examples_per_second}
+        print(json.dumps(promised | {"reached_over_promised": share}), flush=True)
 
 
 if __name__ == "__main__":

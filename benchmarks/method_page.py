@@ -109,9 +109,25 @@ def trust(found: dict[str, Any]) -> str:
     )
 
 
+def library_models(found: dict[str, Any]) -> str:
+    rows = [
+        (
+            f"`{row['model']}`",
+            f"{row['parameters']:,}",
+            f"{row['parameters'] / row['published_parameters'] - 1:+.1%}",
+            f"{row['flops_over_formula'] - 1:+.1%}",
+            f"{row['over_plain_loop']:.2f}x ± {row['standard_error']:.2f}",
+        )
+        for row in found["models"]
+    ]
+    headings = "Model", "Parameters", "Against the published count", "FLOPs against the formula", "Over a plain loop"
+    about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
+    return f"Measured on {about}. ± is the standard error of {found['rounds']} rounds.\n\n{table(headings, rows)}"
+
+
 def current_page() -> str:
     page = PAGE.read_text()
-    for render in (peers, trust):
+    for render in (peers, trust, library_models):
         start, end = f"<!-- Written from benchmarks/figures/{render.__name__}.json -->", "<!-- End -->"
         figures = json.loads((FIGURES / f"{render.__name__}.json").read_text())
         old = re.search(f"{start}.*?{end}", page, re.DOTALL)

@@ -1,12 +1,13 @@
 """The harness against plain `model.fit`, PyTorch eager and NumPy's matrix product, on this CPU: `make bench`."""
 
+import importlib.metadata
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import timeit
-import venv
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,18 +19,14 @@ import numpy as np
 import pandas as pd
 from recording import about_this_run, save, save_option
 
-from studylib import paths
 from studylib.analysis.repeats import RATE
 from studylib.analysis.speedups import geometric_mean
-from studylib.errors import tell
 from studylib.results.rows import Row
 from studylib.results.store import Store
 from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
 from studylib.trial import Trial
 
-TORCH = "torch==2.13.0"
-TORCH_HOME = paths.ROOT / ".venv-torch"
 CASES: dict[str, tuple[str, dict[str, Any], int]] = {
     "Small FC": ("fc", {"layers": 4, "nodes": 32}, 64),
     "Large FC": ("fc", {"layers": 4, "nodes": 1024}, 512),
@@ -50,18 +47,10 @@ MODES: dict[str, dict[str, Any]] = {
 PARAMETER_TOLERANCE = 0.01
 
 
-def install_pytorch() -> None:
-    if not (TORCH_HOME / TORCH).exists():
-        tell(f"Installing {TORCH} into {TORCH_HOME.name}; it takes several GB.")
-        venv.create(TORCH_HOME, with_pip=True)
-        subprocess.check_call([TORCH_HOME / "bin" / "python", "-m", "pip", "install", "--quiet", TORCH, "numpy"])
-        (TORCH_HOME / TORCH).touch()
-
-
 def in_pytorch(trial: Trial) -> Row:
     case = {name: getattr(trial, name) for name in ("model", "knobs", "batch_size", "optimizer")}
     script = Path(__file__).with_name("pytorch_peer.py")
-    return json.loads(subprocess.check_output([TORCH_HOME / "bin" / "python", script, json.dumps(case)]))
+    return json.loads(subprocess.check_output([sys.executable, script, json.dumps(case)]))
 
 
 def in_keras(bench: Bench, trial: Trial) -> Row:
@@ -160,7 +149,7 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
     best_fc = max(models, key=lambda model: model.get("fraction_of_peak", 0))
     return {
         **about_this_run(bench),
-        "pytorch": TORCH.partition("==")[2],
+        "pytorch": importlib.metadata.version("torch"),
         "rounds": rounds,
         **with_spread("vs_fit", by_round.vs_fit),
         **with_spread("vs_pytorch", by_round.vs_pytorch),
@@ -175,7 +164,6 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
 @click.option("--json", "as_json", is_flag=True, help="Print a line a model, then one for them all.")
 @save_option
 def main(rounds: int, as_json: bool, to_book: bool) -> None:
-    install_pytorch()
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
         found = measure(bench, Path(out), rounds)
     if to_book:

@@ -11,6 +11,7 @@ parts:
     chapters:
       - file: guide/running
       - file: guide/measuring
+      - file: guide/pytorch
       - file: guide/advice
       - file: guide/elsewhere
       - file: guide/results

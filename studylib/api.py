@@ -47,12 +47,12 @@ def book(
 
 def measure(
     model: str | Path, knobs: Mapping[str, object] | None = None, *,
-    batch_size: Numbers = 64, precision: str | Sequence[str] = "float32", backend: str | None = None,
+    batch_size: Numbers | None = None, precision: str | Sequence[str] = "float32", backend: str | None = None,
     device: str | None = None, replicas: Numbers | None = None, xla: bool | None = None, repeats: int | str = 1,
     timeout: float | str | None = None, memory_cap: float | str | None = None, custom_objects: str | None = None,
     input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
     slurm: str | Path | None = None, profile: str = "quick", force: bool = False, out: str | Path = "output",
-    on_row: Callable[[DataFrame], None] | None = None,
+    compile: bool | None = None, nodes: Numbers = 1, on_row: Callable[[DataFrame], None] | None = None,
 ) -> DataFrame:  # fmt: skip
     """Times the model's training step, and returns a row for each combination of the settings.
 
@@ -77,7 +77,8 @@ def advise(
     batch_size: int | str | None = None, max_batch_size: int | str | None = None, custom_objects: str | None = None,
     input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
     backend: str | None = None, device: str | None = None, profile: str = "quick", force: bool = False,
-    train: bool = True, minutes: float | None = None, out: str | Path = "output",
+    train: bool = True, minutes: float | None = None, knobs: Mapping[str, object] | None = None,
+    out: str | Path = "output",
 ) -> DataFrame:  # fmt: skip
     """Searches this machine's settings, and returns a row for each device with the job's time, cost and energy.
 

@@ -65,9 +65,9 @@ class Trial:
     Each field fills the results column of its name. Those most often varied:
 
     - `task`: throughput, convergence (with a `schedule`), latency, capacity (does it fit?) or cost (no training).
-    - `batch_size`: for each device. `n_replicas`: cards, TPU cores or CPU cores.
+    - `batch_size`: for each device. `n_replicas`: cards, TPU cores or CPU cores, on each of `n_nodes` hosts.
     - `precision`: float32, mixed_float16, mixed_bfloat16, tf32 or tpu_default.
-    - `optimizer`: a Keras name, such as sgd, adam or rmsprop. A model of your own keeps its own.
+    - `optimizer`: sgd, adam, adamw or rmsprop. A model of your own keeps its own.
     - `data`: synthetic, arrays, files or shards.
     """
 
@@ -100,17 +100,39 @@ class Trial:
     paths: dict[str, str] = field(default_factory=dict, compare=False)
     code_hash: str = field(default="", compare=False)  # to notice an edit between planning and measuring
     xla_if_able: bool = False  # XLA was only the default, so a model that it does not suit runs without
+    tuning: Knobs = field(default_factory=dict)  # PyTorch's settings that change the speed, and not the workload
+    n_nodes: int = 1  # hosts, each with `n_replicas`
+    # Given to each process of a trial that has several, and never stored.
+    rank: int = field(default=0, compare=False)
+    addresses: tuple[str, ...] = field(default=(), compare=False)  # host:port for each host; the first leads
+
+    @property
+    def devices_a_host(self) -> int:
+        return self.n_replicas if self.device_kind == "gpu" else 1
 
     @property
     def n_devices(self) -> int:
-        return self.n_replicas if self.device_kind == "gpu" else 1
+        return self.devices_a_host * self.n_nodes
+
+    @property
+    def all_replicas(self) -> int:
+        return self.n_replicas * self.n_nodes
+
+    @property
+    def processes_a_host(self) -> int:
+        return self.n_replicas if backends.REGISTRY[self.backend].process_a_replica else 1
+
+    @property
+    def n_processes(self) -> int:
+        return self.processes_a_host * self.n_nodes
 
     @property
     def global_batch_size(self) -> int:
         return self.batch_size * self.n_devices
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in ("timeout_s", "paths", "code_hash")}
+        stored = {entry.name for entry in fields(self) if entry.compare}
+        return {name: value for name, value in asdict(self).items() if name in stored}
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Trial":

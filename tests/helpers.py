@@ -1,12 +1,16 @@
 import html
+import importlib.util
 import json
 import os
 import re
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from studylib.cli import main
@@ -14,12 +18,15 @@ from studylib.results import table
 from studylib.results.importing import Defaults, read
 from studylib.results.rows import to_row
 from studylib.results.store import Store
+from studylib.running.hosts import free_address
 from studylib.trial import Machine, Result, Trial
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 STUDYLIB = [sys.executable, "-m", "studylib"]
 KAGGLE_PYTHON = os.environ.get("STUDYLIB_KAGGLE_PYTHON")
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs the extra studylib[torch]")
+EACH_BACKEND = ["tensorflow", "jax", pytest.param("torch", marks=needs_torch)]
 TINY_FC = {"layers": 2, "nodes": 16, "input_units": 12, "output_units": 4}
 MACHINE = Machine("Test CPU", 2, 8)
 
@@ -35,7 +42,7 @@ def invoked(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def rehearse(folder, *arguments):
+def rehearse(folder, *arguments, python=KAGGLE_PYTHON):
     """Exports a notebook and runs it as Kaggle would. Returns its working folder, with `executed.ipynb`."""
     exported = Path(studylib("kaggle", *arguments, "--profile", "smoke", "--out", folder).stdout.strip())
     (working := folder / "working").mkdir()
@@ -44,14 +51,19 @@ def rehearse(folder, *arguments):
         for name, value in os.environ.items()
         if not name.startswith(("STUDYLIB", "PYTHON", "VIRTUAL", "JAX"))
     }
-    environment |= {"HOME": str(folder), "STUDYLIB_OFFLINE": "1", "PATH": f"{Path(KAGGLE_PYTHON).parent}:/usr/bin:/bin"}
+    environment |= {"HOME": str(folder), "STUDYLIB_OFFLINE": "1", "PATH": f"{Path(python).parent}:/usr/bin:/bin"}
     options = {"cwd": working, "env": environment, "capture_output": True, "text": True}
-    assert subprocess.run([KAGGLE_PYTHON, "-c", "import studylib"], **options).returncode, "studylib is installed there"
-    done = subprocess.run(
-        [KAGGLE_PYTHON, "-m", "papermill", next(exported.glob("*.ipynb")), "executed.ipynb"], **options
-    )
+    assert subprocess.run([python, "-c", "import studylib.api"], **options).returncode, "studylib is installed there"
+    done = subprocess.run([python, "-m", "papermill", next(exported.glob("*.ipynb")), "executed.ipynb"], **options)
     assert done.returncode == 0, done.stderr[-4000:]
     return working
+
+
+def python_without_studylib(folder):
+    """This environment's libraries, for a rehearsal with PyTorch. An editable install is not among them."""
+    venv.create(folder)
+    (next(folder.glob("lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
+    return str(folder / "bin" / "python")
 
 
 def json_lines(text):
@@ -106,3 +118,13 @@ def rows_of(folder, content):
     path = folder / "upload.dat"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return [entry["row"] for entry in read(path, Defaults())]
+
+
+def without(folder, *libraries):
+    """An environment in which no process finds or imports them."""
+    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({libraries}))\n")
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+def free_port():
+    return int(free_address().rpartition(":")[2])

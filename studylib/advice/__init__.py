@@ -11,7 +11,8 @@ from studylib.advice import ranking, wording
 from studylib.advice.elsewhere import best_known
 from studylib.advice.measured import best_on_each_machine
 from studylib.advice.ranking import Job
-from studylib.analysis.repeats import RATE
+from studylib.analysis.repeats import PYTORCH_SETTINGS, RATE
+from studylib.backends import PYTORCH
 from studylib.drawing import words
 from studylib.prediction import estimates
 from studylib.results import published
@@ -24,11 +25,11 @@ COLUMNS = [
     "rented_usd", "owned_usd", "break_even_hours", "energy_wh", "power_from", "time_rank", "cost_rank", "energy_rank",
     "unbeaten", "recommended", "meets_deadline", "memory_needed_gb", "fits_in_memory", "evidence", "source",
     "price_source", "plain_examples_per_second", "fit_examples_per_second", "gain_over_fit", "limited_by",
-    "keras_lines", "loop_examples_per_second", "unstable",
+    "keras_lines", "loop_examples_per_second", "unstable", "torch_lines", *PYTORCH_SETTINGS, "steps_an_update",
 ]  # fmt: skip
 _FORWARDED = (
     "model", "custom_objects", "input_shape", "loss", "optimizer", "examples", "epochs", "deadline", "batch_size",
-    "max_batch_size", "prices",
+    "max_batch_size", "prices", "knobs",
 )  # fmt: skip
 
 
@@ -37,7 +38,7 @@ class Advice:
     job: Job
     rows: pd.DataFrame
     settings: list[str]  # sentences on the best settings here
-    keras_lines: str
+    keras_lines: str  # or PyTorch's
     recommendation: str
     kaggle_command: str
 
@@ -81,7 +82,7 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
         job,
         ranked.reindex(columns=COLUMNS),
         wording.settings(here.iloc[0] if len(here) else None, cost, failure),
-        here.keras_lines.iloc[0] if len(here) else "",
+        here.keras_lines.iloc[0] + here.torch_lines.iloc[0] if len(here) else "",
         wording.recommendation(chosen, in_time, job, ranked),
         _kaggle_command(options, ranked),
     )
@@ -112,11 +113,17 @@ def _completed(speeds: pd.DataFrame, cost: Any) -> pd.DataFrame:
 
 
 def _kaggle_command(options: Options, ranked: pd.DataFrame) -> str:
-    has_gpu = ((ranked.device == "t4") & (ranked.origin == "imported")).any()
+    has_gpu = not (ranked.backend == PYTORCH).any() and ((ranked.device == "t4") & (ranked.origin == "imported")).any()
     given = [
         part
         for name in _FORWARDED
         if options.get(name) and not isinstance(options[name], list)  # prices that an export carried have no file
-        for part in ("-p", name, f"{options[name]:.12g}" if isinstance(options[name], float) else str(options[name]))
+        for part in ("-p", name, _as_typed(options[name]))
     ]
     return shlex.join(["studylib", "kaggle", "your_model", "--accelerator", "tpu" if has_gpu else "gpu", *given])
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{name}={value[name]}" for name in value)
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -10,6 +10,7 @@ from studylib.written import Written
 FILE = "advice.json"
 _KEPT = (
     "examples", "epochs", "deadline", "batch_size", "max_batch_size", "backend", "input_shape", "loss", "optimizer",
+    "knobs",
 )  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from studylib import backends
+from studylib.advice import lines
 from studylib.advice.search import KERAS_BATCH
 from studylib.analysis import pool
 from studylib.analysis.repeats import RATE
@@ -17,6 +18,8 @@ from studylib.running.parameters import Options
 def best_on_each_machine(cost: Any, stored: pd.DataFrame, options: Options) -> pd.DataFrame:
     own = stored[(stored.workload == cost["workload"]) & stored.task.isin(["throughput", "fit"]) & ~stored.pinned]
     own = own[(own.optimizer == cost["optimizer"]) | (own.trial_id == "")]  # a table or a log has its own names for it
+    if cost["origin"] == "measured":  # a built-in model's twin in another framework is not the reader's model
+        own = own[((own.backend == backends.PYTORCH) == (cost["backend"] == backends.PYTORCH)) | (own.trial_id == "")]
     failures = own[~own.status.isin(["ok", "timeout"])].groupby("source").reason.last()
     own = own[own[RATE] > 0]
     if options["max_batch_size"]:  # an earlier search may have gone further
@@ -34,13 +37,16 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict
     # The time promised is one that the printed lines reach. Only several replicas need a loop like the harness's.
     by_fit = len(fits) and timed.n_replicas.iloc[0] == 1
     best = (fits if by_fit else timed).iloc[0]
+    is_keras = best.backend != backends.PYTORCH
+    loop = "model.fit" if by_fit and is_keras else "a training loop"
     found = {
         **best,
-        "evidence": f"{words.counted(best.runs, 'run')} {'of model.fit' if by_fit else 'of a training loop'}",
+        "evidence": f"{words.counted(best.runs, 'run')} of {loop}",
         "loop_examples_per_second": steps[RATE][
             (steps.batch_size == best.batch_size) & ~steps.unstable.astype(bool)
         ].max(),
         "keras_lines": "",
+        "torch_lines": "",
     }
     if len(fits):
         plain, tuned = _plain_fit(fits, options), fits.iloc[0]
@@ -49,7 +55,7 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict
             "plain_batch_size": plain.batch_size,
             "fit_examples_per_second": tuned[RATE],
             "gain_over_fit": best[RATE] / plain[RATE],
-            "keras_lines": _keras_lines(tuned),
+            **({"keras_lines": lines.for_keras(tuned)} if is_keras else {"torch_lines": lines.for_pytorch(tuned)}),
             "unstable": best.unstable or plain.unstable,
         }
     if len(steps) and pd.notna(steps.flops_per_step.iloc[0]):
@@ -74,20 +80,4 @@ def _plain_fit(fits: pd.DataFrame, options: Options) -> Any:
         )
         .sort_values(["steps_per_execution", "_other_batch", "_other_backend", "recorded_at"])
         .iloc[0]
-    )
-
-
-def _keras_lines(fit: Any) -> str:
-    backend = backends.REGISTRY[fit.backend]
-    lines = ["import os", f'os.environ["KERAS_BACKEND"] = "{fit.backend}"  # before importing Keras']
-    lines += [*backend.cpu_lines * (fit.device_kind == "cpu"), "import keras", *backend.fit_lines]
-    if fit.model.endswith(".keras"):
-        policy = fit.precision if fit.precision.startswith("mixed") else "float32"
-        remark = "after loading the model: a saved layer keeps its own precision"
-        lines.append(f'for layer in model._flatten_layers(): layer.dtype_policy = "{policy}"  # {remark}')
-    elif fit.precision.startswith("mixed"):
-        lines.append(f'keras.mixed_precision.set_global_policy("{fit.precision}")  # before building the model')
-    options = f"jit_compile={bool(fit.xla)}, steps_per_execution={fit.steps_per_execution:.0f}"
-    return "\n".join(
-        [*lines, f"model.compile(optimizer, loss, {options})", f"model.fit(x, y, batch_size={fit.batch_size:.0f})"]
     )

@@ -3,8 +3,9 @@
 import time
 from dataclasses import replace
 
-from studylib.backends import always_compiles
+from studylib.backends import KERAS, always_compiles
 from studylib.errors import StudyError, tell
+from studylib.results.rows import Row
 from studylib.running.bench import Bench, checked_cost
 from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
 from studylib.trial import ONLY_ON, Trial
@@ -17,6 +18,7 @@ WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
 LONGEST_STEP_S = 0.5
 FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
 BACKEND_START_S, PEAK_S = 12, 5
+COMPILE_S, COMPILE_S_AN_OP = 20, 0.3  # only for budgeting torch.compile
 CUT_SHORT = "The budget ended the search before every setting was tried. Running again goes on from here."
 GRACE_S = 20  # for a trial that is under way when the budget ends
 
@@ -28,18 +30,26 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
     search = _Search(bench, time.monotonic() + budget_s)
     with bench.limited_to(budget_s + GRACE_S):
         cost = checked_cost(bench, trial)
+        target = replace(target, backend=trial.backend)
+        if own := cost.get("own_batch_size"):
+            batch, largest = (own, own) if cost.get("batch_is_fixed") else (batch or min(own, largest or own), largest)
+            trial = replace(trial, n_replicas=1) if cost.get("batch_is_fixed") else trial
         batch = batch or min(_first_batch(target, cost["flops_per_step"] / cost["batch_size"]), largest or KERAS_BATCH)
         # What `fit` does unless told otherwise: one device, an accelerator's coarser products, and XLA on a GPU.
         default = next((name for name in ONLY_ON if name in target.device.native_precisions), "float32")
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
-        plain = replace(plain, xla=always_compiles(trial.backend) or (not target.is_cpu and not cost["recurrent"]))
+        is_keras = trial.backend in KERAS
+        by_default = is_keras and not target.is_cpu and not cost["recurrent"]
+        plain = replace(plain, xla=always_compiles(trial.backend) or by_default)
         plain_s = search.seconds_to_run(plain)
         search.reserve_s = plain_s + PEAK_S
         first = replace(trial, batch_size=-(-batch // trial.n_replicas) * trial.n_replicas, precision=default)
         # XLA would displace cuDNN's recurrent kernels.
         if not search.consider(replace(first, xla=first.xla and (plain.xla or not cost["recurrent"]))):
+            _make_room(search, target, first)
+        if not search.has_best:
             return
-        _vary(search, target, largest or max(batch, LARGEST_BATCH), cost["recurrent"])
+        _vary(search, target, largest or max(batch, LARGEST_BATCH), cost)
         best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
         for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
             search.consider(replace(search.best, n_replicas=cards))
@@ -63,17 +73,52 @@ def _repeat(search: "_Search", fits: list[Trial], round_s: float, repeats: int) 
         round_s = sum(search.seconds_to_run(replace(fit, repeat=repeat)) for fit in fits)
 
 
-def _vary(search: "_Search", target: Target, largest: int, recurrent: bool) -> None:
+def _make_room(search: "_Search", target: Target, trial: Trial) -> None:
+    """Where a PyTorch model's batch does not fit: the ways to keep that batch, the cheapest first."""
+    if search.status != "oom" or trial.backend in KERAS:
+        return
+    if target.half_precision in target.device.native_precisions:
+        search.consider(trial := replace(trial, precision=target.half_precision))
+    for parts in (2**n for n in range(trial.batch_size.bit_length()) if not trial.batch_size % 2**n):
+        if search.has_best:
+            return
+        split = replace(trial, batch_size=trial.batch_size // parts)
+        if parts > 1:
+            search.consider(split := _tuned(split, accumulation=parts * int(trial.tuning.get("accumulation", 1))))
+        if not search.has_best:
+            search.consider(_tuned(split, checkpointing="true"))
+
+
+def _tuned(trial: Trial, **settings: int | str) -> Trial:
+    return replace(trial, tuning=trial.tuning | settings)
+
+
+def _vary(search: "_Search", target: Target, largest: int, cost: Row) -> None:
     """The knobs that usually gain most come first."""
     for precision in set(target.device.native_precisions) & {target.half_precision}:
         search.consider(replace(search.best, precision=precision))
+    if cost.get("has_convolutions"):
+        search.consider(_tuned(search.best, layout="channels_last"))
+    largest //= int(search.best.tuning.get("accumulation", 1))
     while search.best.batch_size < largest and search.step_s < LONGEST_STEP_S:
         if not search.consider(replace(search.best, batch_size=min(4 * search.best.batch_size, largest))):
             break
+    if search.best.backend in KERAS:
+        _vary_keras(search, target, cost)
+        return
+    search.consider(_tuned(search.best, fused="true"))
+    for kernel in (("eager",) if target.is_cpu else ("cudnn", "eager")) * bool(cost.get("has_attention")):
+        search.consider(_tuned(search.best, attention=kernel))
+    if not cost["recurrent"]:  # the compiler passes over recurrent layers
+        search.consider(_tuned(search.best, compiled="true"), COMPILE_S + COMPILE_S_AN_OP * cost["layer_calls"])
+
+
+def _vary_keras(search: "_Search", target: Target, cost: Row) -> None:
     # With recurrent layers, TensorFlow's XLA displaces cuDNN on a GPU and takes seconds a step on a CPU.
-    if not always_compiles(search.best.backend) and not recurrent:
+    if not always_compiles(search.best.backend) and not cost["recurrent"]:
         search.consider(replace(search.best, xla=not search.best.xla))
-    for backend in sorted(set(target.device.backends) - {search.best.backend}):
+    others = set(target.device.backends) & set(KERAS) - {search.best.backend}
+    for backend in sorted(others) * (not cost.get("own_train_step")):
         search.consider(
             replace(search.best, backend=backend, xla=always_compiles(backend) or search.best.xla), BACKEND_START_S
         )
@@ -95,6 +140,11 @@ class _Search:
         self._trial_s = self._rate = 0.0
         self.reserve_s = 0.0  # for what must follow the search
         self.cut_short, self._precision = False, ""
+        self.status = ""  # of the last trial
+
+    @property
+    def has_best(self) -> bool:
+        return self._rate > 0
 
     @property
     def step_s(self) -> float:
@@ -112,8 +162,8 @@ class _Search:
             self.cut_short = True
             return False
         (row,) = self._bench.run([trial])
-        rate = row.get("examples_per_second") or 0.0
-        self._trial_s = time.monotonic() - start - start_s
+        rate, self.status = row.get("examples_per_second") or 0.0, row["status"]
+        self._trial_s = max(0.0, time.monotonic() - start - start_s)
         # A model may keep to a precision of its own, and then this was the same setting again.
         ignored = self._rate and trial.precision != self.best.precision and row.get("precision") == self._precision
         if rate <= self._rate * WORTHWHILE or ignored:

@@ -7,6 +7,7 @@ import pandas as pd
 from studylib.advice import ranking
 from studylib.advice.ranking import Job
 from studylib.analysis.repeats import RATE
+from studylib.backends import PYTORCH
 from studylib.drawing import words
 from studylib.results.export import readable
 
@@ -22,9 +23,10 @@ def settings(here: Any, cost: Any, failure: str = "") -> list[str]:
         why = f". {failure}" if failure else " within the budget. Give a larger one."
         return [f"Nothing could be timed on this machine{why}", *uncounted]
     how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
+    in_pytorch = here.backend == PYTORCH
     sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
     if pd.notna(here.gain_over_fit):
-        plain = f"a plain model.fit at batch {here.plain_batch_size:.0f}"
+        plain = f"a plain {'loop' if in_pytorch else 'model.fit'} at batch {here.plain_batch_size:.0f}"
         plain_rate = readable(here.plain_examples_per_second)
         sentences.append(
             f"That is {words.times(here.gain_over_fit)} {plain}, which makes {plain_rate}."
@@ -33,7 +35,7 @@ def settings(here: Any, cost: Any, failure: str = "") -> list[str]:
         )
         if here[RATE] > here.fit_examples_per_second:
             sentences.append(f"The lines below are for one replica, and make {readable(here.fit_examples_per_second)}.")
-        if here.loop_examples_per_second > here[RATE]:
+        if here.loop_examples_per_second > here[RATE] and not in_pytorch:
             sentences.append(
                 "At that batch a compiled loop of your own, with its data already on the device, could make "
                 f"{readable(here.loop_examples_per_second)}."

@@ -10,6 +10,7 @@ from studylib.analysis.speedups import speedup
 
 FEWEST_COUNTS = 3
 TOLERANCE = 0.05  # the law describes a series if it misses no speedup by more than this
+HOSTS = "n_nodes"
 _GROW_TOGETHER = ("n_replicas", "n_devices", "batch_size")
 
 
@@ -23,8 +24,10 @@ def _series(table: pd.DataFrame, count: str, value: str) -> list[pd.DataFrame]:
     require(table, [count, value])
     pooled = pool(table, value, also=[count])
     total = pooled.get("batch_size", 1) * pooled.get("n_devices", 1 if count == "n_replicas" else pooled[count])
-    keys = [*series_keys(pooled, count, [value, *_GROW_TOGETHER]), "_share"]
-    numbers = group_numbers(pooled.assign(_share=total / pooled[count] if "batch_size" in pooled else 0), keys)
+    keys = [*series_keys(pooled, count, [value, *_GROW_TOGETHER]), "_share", "_replicas"]
+    fixed = {"_share": total / pooled[count] if "batch_size" in pooled else 0}
+    fixed["_replicas"] = pooled.get("n_replicas", pooled[count]) / pooled[count] if count == HOSTS else 0
+    numbers = group_numbers(pooled.assign(**fixed), keys)
     found = [part for _, part in pooled.assign(scaling_series=numbers).groupby("scaling_series")]
     whole = [part for part in found if len(part) > 1 and (part[count] == 1).any()]
     return whole or [pooled[:0].assign(scaling_series=0)]
@@ -33,11 +36,13 @@ def _series(table: pd.DataFrame, count: str, value: str) -> list[pd.DataFrame]:
 def serial_fractions(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
     """For each configuration with `count` above 1: its speedup in `value` over one, and the serial fraction.
 
-    `scaling_series` numbers the rows that belong together.
+    `scaling_series` numbers the rows that belong together. Replicas are counted within one host; a `count` of
+    `n_nodes` compares hosts of a fixed number of replicas. `across` says which.
     """
     found = [speedup(series, count, 1, _GROW_TOGETHER, value) for series in _series(table, count, value)]
     pairs = pd.concat(found, ignore_index=True)
     return pairs.assign(
+        across="hosts" if count == HOSTS else "one host",
         serial_fraction=serial_fraction(pairs.speedup, pairs[count]),
         serial_fraction_low=serial_fraction(pairs.speedup_high, pairs[count]),
         serial_fraction_high=serial_fraction(pairs.speedup_low, pairs[count]),
@@ -53,7 +58,18 @@ def scaling_points(table: pd.DataFrame, count: str = "n_replicas", value: str = 
 
 
 def fit_amdahl(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
-    """A row a scaling series: one fitted serial fraction, and whether the law describes the series."""
+    """A row a scaling series: one fitted serial fraction, and whether the law describes the series.
+
+    Series over several hosts follow those within one, each with its own fraction; `across` tells them apart.
+    """
+    found = _fits(table, count, value)
+    if count in ("n_replicas", "n_devices") and HOSTS in table and len(between := _fits(table, HOSTS, value)):
+        between["scaling_series"] += len(table)
+        return pd.concat([part for part in (found, between) if len(part)], ignore_index=True)
+    return found
+
+
+def _fits(table: pd.DataFrame, count: str, value: str) -> pd.DataFrame:
     fractions = serial_fractions(table, count, value)
     fits = [
         {**series.iloc[-1], **_fit(series[count].to_numpy(float), series.speedup.to_numpy(float))}

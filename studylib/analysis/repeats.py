@@ -13,19 +13,27 @@ from studylib.results.schema import DECLARED
 
 CONFIDENCE = 0.95
 RATE = "examples_per_second"
+PYTORCH_SETTINGS = ("layout", "attention", "checkpointing", "fused", "compiled", "sharding")
 # Repeats of each other agree on all of these, on their knobs, and on every column that is not known.
 SETTINGS = (
     "origin", "source", "series", "device", "n_devices", "n_replicas", "pinned", "model", "workload", "task",
     "precision", "batch_size", "data", "dataset", "content_hash", "backend", "xla", "optimizer", "weights",
     "software", "libraries", "target_loss", "train_examples", "memory_cap_gb", "steps_per_execution",
-    "environment", "steps_an_update",
+    "environment", "steps_an_update", "n_nodes", *PYTORCH_SETTINGS,
 )  # fmt: skip
-KNOBS = (*dict.fromkeys(knob for model in MODELS.values() for knob in model.defaults), "input_shape", "loss_name")
+KNOBS = (
+    *dict.fromkeys(knob for model in MODELS.values() for knob in model.defaults),
+    "input_shape",
+    "loss_name",
+    "lora",
+    "lora_on",
+    "head",
+)
 # What analyses and figures add to a table. These describe a run, and are no settings of it.
 _DERIVED = re.compile(
     r"(baseline|usd|speedup|serial_fraction|fitted|percent|hours|price|power_from)(_.*)?|.*_(usd|series|per_epoch)|_.*"
     r"|runs|log_sd|differs|label|setup|network|format|flops_per_s|intensity|utilisation|bound|ridge|feeding_share"
-    r"|break_even_hours|step|epoch|train_loss|evaluation_s|minutes"
+    r"|across|break_even_hours|step|epoch|train_loss|evaluation_s|minutes"
 )
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 from studylib.analysis.repeats import (
     CONFIDENCE,
     KNOBS,
+    PYTORCH_SETTINGS,
     RATE,
     group_numbers,
     identity,
@@ -76,7 +77,7 @@ def compare_stacks(table: pd.DataFrame) -> pd.DataFrame:
     Two stores from one machine, joined, compare its library, CUDA or backend versions.
     """
     pooled = pool(table).sort_values(RATE)
-    keys = settings(pooled, without=("backend", "xla", "software", "libraries", "environment"))
+    keys = settings(pooled, without=("backend", "xla", "software", "libraries", "environment", *PYTORCH_SETTINGS))
     is_slowest = ~group_numbers(pooled, keys).duplicated()
     return _pair(pooled[~is_slowest], pooled[is_slowest], keys)
 
@@ -98,7 +99,7 @@ def _pair(
     named = [name for name in identity(rows, [value, *keys, *implied]) if name in baselines]
     carried = [*named, value, "runs", "log_sd", *(name for name in ("unstable", "device_name") if name in baselines)]
     groups = group_numbers(pd.concat([rows[keys], baselines[keys]], ignore_index=True), keys).to_numpy()
-    left = rows.assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
+    left = rows.copy().assign(_group=groups[: len(rows)], _row=np.arange(len(rows)))
     pairs = left.merge(baselines[carried].add_prefix("baseline_").assign(_group=groups[len(rows) :]), on="_group")
     differences: list[list[str]] = [[] for _ in range(len(pairs))]
     unlike = np.zeros(len(pairs), bool)

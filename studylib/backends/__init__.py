@@ -22,6 +22,9 @@ class Backend:
     distributions: tuple[str, ...]  # whose versions are stored with each result
     accelerators: tuple[str, ...]  # the kinds that it is used on
     environment: Callable[[], dict[str, str]]  # that its workers start in
+    libraries: tuple[str, ...] = ()  # a user's file that imports one of these is written for it
+    runs_keras: bool = True
+    process_a_replica: bool = False  # otherwise one process drives all of a host's
     switches: Callable[[], dict[str, str]] = dict  # stored beside the versions, because they change the speed
     always_compiles: bool = False
     caps_device_memory: bool = False
@@ -36,6 +39,7 @@ REGISTRY = {  # the first that can use a device is its default
         ("tensorflow", "tensorflow-cpu"),
         ("gpu",),
         lambda: {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": onednn()},
+        libraries=("tensorflow",),
         switches=lambda: {"onednn": onednn()},
         caps_device_memory=True,
         cpu_lines=('os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"',),
@@ -46,10 +50,36 @@ REGISTRY = {  # the first that can use a device is its default
         ),
     ),
     "jax": Backend(
-        "JAX", ("jax", "jaxlib", "libtpu"), ("gpu", "tpu"), lambda: {"KERAS_BACKEND": "jax"}, always_compiles=True
+        "JAX",
+        ("jax", "jaxlib", "libtpu"),
+        ("gpu", "tpu"),
+        lambda: {"KERAS_BACKEND": "jax"},
+        libraries=("jax",),
+        always_compiles=True,
+    ),
+    "torch": Backend(
+        "PyTorch",
+        ("torch", "torchvision", "timm", "transformers", "peft"),
+        ("gpu",),
+        # Libraries ask for a GPU as they are imported, and CUDA's own answer would not survive the fork.
+        # Kernels from the hub are remote code.
+        lambda: {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", "USE_HUB_KERNELS": "0"},
+        libraries=("torch", "torchvision", "timm", "transformers", "peft", "lightning", "pytorch_lightning"),
+        runs_keras=False,
+        process_a_replica=True,
+        caps_device_memory=True,
     ),
 }
 DEFAULT = next(iter(REGISTRY))
+KERAS = tuple(name for name, backend in REGISTRY.items() if backend.runs_keras)
+PYTORCH = "torch"
+READS_TEXT = "tensorflow"  # Keras's text and lookup layers are made of its ops
+
+
+def install_hint(backend: str = PYTORCH) -> str:
+    if backend == DEFAULT:
+        return f"Run `pip install {DEFAULT}`."
+    return f"Install the extra studylib[{backend}]: in the project's folder, run `pip install '.[{backend}]'`."
 
 
 def title(backend: str) -> str:
@@ -58,6 +88,11 @@ def title(backend: str) -> str:
 
 def always_compiles(backend: str) -> bool:
     return REGISTRY[backend].always_compiles
+
+
+def own_step_needs(arguments: int) -> str:
+    """The backend of a Keras `train_step` that takes that many: under JAX it is also given the state."""
+    return "jax" if arguments > 1 else "tensorflow"
 
 
 def those(suits: Callable[[Backend], bool]) -> tuple[str, ...]:

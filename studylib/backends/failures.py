@@ -1,11 +1,13 @@
 """What the frameworks' error texts mean. Any process may import this."""
 
 import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 WITHOUT_XLA = ", so run it with --no-xla."  # how such a reason ends
 _HOST_MEMORY = re.compile(
     r"(?<!OutOf)MemoryError|bad_alloc|[Aa]llocator \(?(?:mkl)?cpu|pinned (?:host )?memory|gpu_host_bfc|cuMemHostAlloc"
-    r"|Cannot allocate memory|of host memory|memory space host"
+    r"|Cannot allocate memory|DefaultCPUAllocator|of host memory|memory space host"
 )
 _DEVICE_MEMORY = re.compile(
     r"(?i)resource_?exhausted|out[ _]?of[ _]?memory|\bOOM\b|_ALLOC(?:ATION)?_FAILED|Dst tensor is not initialized"
@@ -18,6 +20,21 @@ _BROKEN_LIBRARY = re.compile(
     r"|Loaded runtime CuDNN|Failed to get convolution algorithm|no kernel image|INVALID_PTX|BLAS support"
 )
 _UNSUPPORTED = re.compile(r"UnimplementedError|UNIMPLEMENTED|No OpKernel|No registered .* OpKernel")
+
+STOPPED = "It was stopped, as another part of the trial had ended."
+# What a process says when it is another that failed.
+_LOST_A_PEER = re.compile(
+    rf"(?i){STOPPED}|connection (?:closed|reset|refused)|gloo|nccl|coordination|collective|Unavailable|socket closed"
+)
+
+
+def first_cause(replies: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """Of the named parts' replies, the failure that the others followed from."""
+    failed = [(name, reply) for name, reply in replies.items() if reply["status"] != "ok"]
+    name, reply = min(
+        failed, key=lambda part: (STOPPED in part[1]["reason"], bool(_LOST_A_PEER.search(part[1]["reason"])))
+    )
+    return reply | {"reason": f"{name}: {reply['reason']}"} if reply["status"] == "error" else reply
 
 
 def may_pass(text: str) -> bool:
@@ -33,3 +50,13 @@ def status(text: str) -> str:
     if _DEVICE_MEMORY.search(text):
         return "oom"
     return "unsupported" if _UNSUPPORTED.search(text) and not may_pass(text) else "error"
+
+
+def fault_of(probe: Callable[[], object]) -> str:
+    """Why a backend that lists a device cannot use it. A device that is only full can be used later."""
+    try:
+        probe()
+    except Exception as error:
+        text = " ".join(f"{type(error).__name__}: {error}".split())
+        return "" if status(text) == "oom" else text[-300:]
+    return ""

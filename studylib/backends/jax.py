@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import keras
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from studylib.backends import cuda, hlo, keras_shared
-from studylib.backends.keras_shared import KerasStepper, training_loss
+from studylib.backends import cuda, failures, hlo, keras_shared
+from studylib.backends.keras_shared import KerasStepper, reported_loss, training_loss
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
-from studylib.models.recipe import Recipe
+from studylib.models.cost import OwnStep
+from studylib.models.recipe import Recipe, as_train_step_takes
 from studylib.trial import Trial
 
 _MEMORY_FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
@@ -29,7 +31,7 @@ def accelerators() -> list[dict[str, Any]]:
             "kind": device.platform,
             "name": device.device_kind,
             "generation": _generation(str(getattr(device, "compute_capability", ""))),
-            "fault": keras_shared.fault_of(partial(_convolve, device)),
+            "fault": failures.fault_of(partial(_convolve, device)),
         }
         for device in jax.local_devices()
         if device.platform != "cpu"
@@ -63,10 +65,21 @@ def start_devices(trial: Trial) -> Mesh:
     if trial.device_kind == "cpu":
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", trial.n_replicas)
-    devices = jax.local_devices(backend=trial.device_kind)[: trial.n_replicas]
-    if len(devices) < trial.n_replicas:
+    if trial.n_nodes > 1:
+        cards = list(range(trial.n_replicas)) if trial.device_kind == "gpu" else None
+        jax.distributed.initialize(
+            trial.addresses[0], trial.n_nodes, trial.rank, cards, cluster_detection_method="deactivate"
+        )
+    hosts = range(jax.process_count())
+    devices = [one for host in hosts for one in jax.local_devices(host, trial.device_kind)[: trial.n_replicas]]
+    if len(devices) < trial.all_replicas:
         raise TrialFailed("error", f"JAX sees {len(devices)} devices; run `studylib devices`.")
     return Mesh(np.array(devices), ("batch",))
+
+
+def _across_hosts(array: Any, sharding: NamedSharding) -> Any:
+    """Every host holds the whole array, and gives its devices their parts."""
+    return jax.make_array_from_callback(np.shape(array), sharding, np.asarray(array).__getitem__)
 
 
 def trace(function: Callable[[Any], Any], arrays: Any) -> None:
@@ -98,11 +111,26 @@ class BackendStepper(KerasStepper):
         self._build(trial, build)
         _multiply_in(self.precision)
         model = self._model
-        groups = (model.trainable_variables, model.non_trainable_variables, model.optimizer.variables)
-        self._state: Any = jax.device_put(tuple([v.value for v in group] for group in groups), copied)
+        self._groups = [model.trainable_variables, model.non_trainable_variables, model.optimizer.variables]
+        self._groups += [model.metrics_variables] * self.recipe.own_step
+        if trial.n_nodes > 1:
+            self._state: Any = jax.tree.map(partial(_across_hosts, sharding=copied), self._values())
+        else:
+            self._state = jax.device_put(self._values(), copied)
         self._loss = 0.0
-        self._step = jax.jit(self._train, donate_argnums=0, out_shardings=copied)
+        train = self._own_train if self.recipe.own_step else self._train
+        self._step = jax.jit(train, donate_argnums=0, out_shardings=copied)
         self._forward = jax.jit(self._infer)
+
+    def _values(self) -> Any:
+        return tuple([variable.value for variable in group] for group in self._groups)
+
+    def _own_train(self, state: Any, batch: Batch) -> tuple[Any, Any]:
+        logs, state = self._model.train_step(state, as_train_step_takes(batch))
+        return tuple(map(list, state)), reported_loss(logs)
+
+    def _own_step_to_trace(self) -> OwnStep | None:
+        return OwnStep(partial(self._own_train, self._values()), lambda: True) if self.recipe.own_step else None
 
     def _scaled_loss(self, trainable: list[Any], state: State, batch: Batch) -> tuple[Any, Any]:
         model = self._model
@@ -122,9 +150,12 @@ class BackendStepper(KerasStepper):
         return self._model.stateless_call(trainable, non_trainable, inputs, training=False)[0]
 
     def place(self, arrays: Any) -> Any:
+        if self._trial.n_nodes > 1:
+            return jax.tree.map(partial(_across_hosts, sharding=self._split), arrays)
         return jax.device_put(jax.tree.map(np.asarray, arrays), self._split)
 
     def repeat(self, placed: Batch, steps: int) -> None:
+        self._steps_taken += steps
         for _ in range(steps):
             self._state, self._loss = self._step(self._state, placed)
 
@@ -133,9 +164,17 @@ class BackendStepper(KerasStepper):
         return float(self._loss)
 
     def updates(self) -> int:
-        optimizer = self._model.optimizer
-        with keras.StatelessScope(list(zip(optimizer.variables, self._state[2], strict=True))):
-            return int(keras.ops.convert_to_tensor(self._counting._iterations))
+        held = zip(keras.tree.flatten(self._groups), jax.tree.leaves(self._state), strict=True)
+        counts = [value for variable, value in held if self._counting and variable is self._counting._iterations]
+        return int(counts[0]) // self._counts_a_step if counts else self._steps_taken
+
+    def slowest(self, seconds: float) -> float:
+        if self._trial.n_nodes == 1:
+            return seconds
+        return float(multihost_utils.process_allgather(np.float32(seconds)).max())
+
+    def peak_device_bytes(self) -> int | None:
+        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
     def profiled_ops(self, work: Callable[[], None]) -> Iterator[tuple[str, float]]:
         """A profile names only instructions, such as `fusion.7`. The compiled program says what each computes."""

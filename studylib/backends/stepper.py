@@ -15,6 +15,7 @@ class Stepper(ABC):
     precision: str  # that the layers compute in
     steps_an_update = 1  # more where the optimizer accumulates gradients
     notes: tuple[str, ...] = ()  # for the row
+    fixed_batch: int | None = None  # of a replica, where the model runs at no other
 
     @abstractmethod
     def __init__(self, trial: Trial, build: Callable[[], Any] | None = None) -> None:
@@ -55,6 +56,18 @@ class Stepper(ABC):
     @abstractmethod
     def profiled_ops(self, work: Callable[[], None]) -> Iterable[tuple[str, float]]:
         """For each op that `work` runs on the device: a name that tells its kind, and its seconds."""
+
+    def facts(self) -> dict[str, Any]:
+        """What building the model showed, by the names of its columns."""
+        return {}
+
+    def peak_device_bytes(self) -> int | None:
+        """The most that tensors have held on one accelerator."""
+        return None
+
+    def slowest(self, seconds: float) -> float:
+        """The most that any process of the trial gives. Each waits here for the others."""
+        return seconds
 
     def explain(self, error: Exception) -> None:
         """Raises `TrialFailed` in place of an error that the backend can put better."""

@@ -1,5 +1,7 @@
 """The training step in TensorFlow, replicated by `tf.distribute`."""
 
+import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from studylib.backends import cuda, failures, keras_shared
-from studylib.backends.keras_shared import KerasStepper, training_loss
+from studylib.backends.keras_shared import KerasStepper, reported_loss, training_loss
 from studylib.datasets.synthetic import Batch
 from studylib.errors import TrialFailed
-from studylib.models.recipe import Recipe
+from studylib.models.cost import OwnStep, eagerly
+from studylib.models.recipe import Recipe, as_train_step_takes
 from studylib.trial import Trial
 
 
@@ -23,7 +27,7 @@ def accelerators() -> list[dict[str, Any]]:
     for index, gpu in enumerate(gpus):
         details = tf.config.experimental.get_device_details(gpu)
         major, _minor = details.get("compute_capability") or (0, 0)
-        fault = keras_shared.fault_of(partial(_convolve, f"GPU:{index}"))
+        fault = failures.fault_of(partial(_convolve, f"GPU:{index}"))
         found.append({"kind": "gpu", "name": details.get("device_name", "GPU"), "generation": major, "fault": fault})
     return found
 
@@ -51,6 +55,10 @@ def start_devices(trial: Trial) -> tf.distribute.Strategy:
     elif trial.n_replicas > 1:
         logical = [tf.config.LogicalDeviceConfiguration() for _ in range(trial.n_replicas)]
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    if trial.n_nodes > 1:
+        task = {"type": "worker", "index": trial.rank}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": list(trial.addresses)}, "task": task})
+        return tf.distribute.MultiWorkerMirroredStrategy()
     if trial.n_replicas == 1:
         return tf.distribute.get_strategy()
     return tf.distribute.MirroredStrategy([f"{trial.device_kind}:{n}" for n in range(trial.n_replicas)])
@@ -84,10 +92,13 @@ class BackendStepper(KerasStepper):
     trace = staticmethod(trace)
 
     def __init__(self, trial: Trial, build: Callable[[], Recipe] | None = None) -> None:
-        self._replicas = trial.n_replicas
+        self._replicas = trial.all_replicas
         self._strategy = start_devices(trial)
-        with self._strategy.scope():
-            self._build(trial, build)
+        self._build(trial, build, self._strategy.scope if self._replicas > 1 else None)
+        if self._model.run_eagerly:
+            tf.config.run_functions_eagerly(True)
+            self.trace = eagerly
+            self.notes += ("It ran eagerly, as it was compiled to.",)
         if trial.xla and trial.task != "cost":
             self._prepare_for_xla()
         self._loss = tf.zeros(())
@@ -95,11 +106,18 @@ class BackendStepper(KerasStepper):
         self._loop = tf.function(self._steps, autograph=False)
         self._forward = tf.function(self._infer, jit_compile=trial.xla, autograph=False)
 
+    def _own_step_to_trace(self) -> OwnStep | None:
+        if not self.recipe.own_step:
+            return None
+        return OwnStep(lambda batch: self._probe.train_step(as_train_step_takes(batch)), record.could_possibly_record)
+
     def _against_xla(self) -> list[Any]:
         return [layer for layer in self._model._flatten_layers() if not layer.supports_jit]
 
     def _prepare_for_xla(self) -> None:
         """XLA cannot compile cuDNN's recurrent kernels, and a row that says XLA must have run with it."""
+        if self._model.run_eagerly:
+            raise _without_xla("The model is compiled to run eagerly")
         if self._trial.xla_if_able and (layers := self._against_xla()):
             raise _without_xla(f"XLA does not suit {_named(layers)}")
         for layer in self._model._flatten_layers():
@@ -127,6 +145,8 @@ class BackendStepper(KerasStepper):
         return loss, tape.gradient(scaled, self._model.trainable_variables)
 
     def _train(self, gradients: Callable[[Batch], Any], batch: Batch) -> tf.Tensor:
+        if self.recipe.own_step:
+            return reported_loss(self._model.train_step(as_train_step_takes(batch)))
         loss, grads = gradients(batch)
         self._model.optimizer.apply(grads, self._model.trainable_variables)
         return loss
@@ -135,6 +155,8 @@ class BackendStepper(KerasStepper):
         return tf.function(lambda batch: self._train(self._gradients, batch), jit_compile=xla, autograph=False)
 
     def _replicated_step(self, xla: bool) -> Callable[[Batch], tf.Tensor]:
+        if xla and self.recipe.own_step:
+            raise _without_xla("XLA cannot compile an own train_step across replicas")
         # XLA cannot compile across the all-reduce, so the update stays outside it.
         gradients = tf.function(self._gradients, jit_compile=True, autograph=False) if xla else self._gradients
 
@@ -159,17 +181,18 @@ class BackendStepper(KerasStepper):
         return tf.nest.map_structure(self._spread if self._replicas > 1 else tf.identity, arrays)
 
     def _spread(self, array: Any) -> Any:
-        size = len(array) // self._replicas
+        size, devices = len(array) // self._replicas, self._strategy.extended.worker_devices
         parts = []
-        for n, device in enumerate(self._strategy.extended.worker_devices):
+        for n, device in enumerate(devices, start=self._trial.rank * len(devices)):
             with tf.device(device):
                 parts.append(tf.identity(array[n * size : (n + 1) * size]))
         return self._strategy.experimental_distribute_values_from_function(
-            lambda context: parts[context.replica_id_in_sync_group]
+            lambda context: parts[context.replica_id_in_sync_group % len(devices)]
         )
 
     def repeat(self, placed: Batch, steps: int) -> None:
-        if self._replicas > 1:
+        self._steps_taken += steps
+        if self._replicas > 1 or self._model.run_eagerly:
             # Inside a graph loop, the replicas' all-reduce has never been shown to be safe on GPUs.
             for _ in range(steps):
                 self._loss = self._step(placed)
@@ -177,11 +200,25 @@ class BackendStepper(KerasStepper):
             self._loss = self._loop(placed, tf.constant(steps))
 
     def synchronise(self) -> float:
-        tf.test.experimental.sync_devices()
+        if self._trial.n_nodes == 1:
+            tf.test.experimental.sync_devices()
+        else:  # that would try the other hosts' devices too
+            for device in self._strategy.extended.worker_devices:
+                with tf.device(device):
+                    tf.raw_ops.SyncDevice()
         return float(self._loss)
 
     def updates(self) -> int:
-        return int(self._counting._iterations.numpy())
+        return int(self._counting._iterations.numpy()) // self._counts_a_step if self._counting else self._steps_taken
+
+    def slowest(self, seconds: float) -> float:
+        if self._trial.n_nodes == 1:
+            return seconds
+        own = self._spread(np.full(self._replicas, seconds))
+        return float(np.max(self._strategy.gather(own, axis=0)))
+
+    def peak_device_bytes(self) -> int | None:
+        return tf.config.experimental.get_memory_info("GPU:0")["peak"] if self._trial.device_kind == "gpu" else None
 
     def predict(self, inputs: Any) -> Any:
         return tf.nest.map_structure(np.asarray, self._forward(inputs))

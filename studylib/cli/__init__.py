@@ -58,11 +58,13 @@ def book(parameters: Pairs, **flags: Any) -> None:
 @main.command()
 @click.argument("model")
 @click.option("--set", "knobs", multiple=True, metavar="KNOB=V,V", help="Values for one of the model's knobs.")
-@click.option("--batch-size", default="64", show_default=True, metavar="N,N", help="For each device.")
+@click.option("--batch-size", metavar="N,N", help="For each device. [default: 64; 8 for a library's model]")
 @click.option("--precision", default="float32", show_default=True, metavar="P,P", help=", ".join(PRECISIONS))
-@click.option("--backend", type=click.Choice(BACKENDS), help="[default: tensorflow; jax on a TPU]")
+@click.option("--backend", type=click.Choice(BACKENDS), help="[default: the model's own, or tensorflow; jax on a TPU]")
 @options.device
-@click.option("--replicas", metavar="N,N", help="Copies of the model: cards, TPU cores or pinned CPU cores.")
+@click.option("--replicas", metavar="N,N", help="Copies of the model on a host: cards, TPU cores or pinned CPU cores.")
+@click.option("--nodes", default="1", metavar="N,N", help="Hosts, each started by --slurm or with this same command.")
+@click.option("--compile/--no-compile", default=None, help="torch.compile; for a Keras model, the same as --xla.")
 @click.option("--xla/--no-xla", default=None, help="[default: what suits the model and device]")
 @click.option("--repeats", default="1", show_default=True, metavar="N", help="Fresh processes for each trial.")
 @click.option("--timeout", metavar="SECONDS", help="Stop a trial after this long. [default: by profile]")
@@ -76,15 +78,17 @@ def book(parameters: Pairs, **flags: Any) -> None:
 def measure(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Time MODEL's training step at every combination of the settings.
 
-    MODEL is fc, cnn, rnn, a real model such as resnet50, a .keras file, or file.py:function.
+    MODEL is fc, cnn, rnn, a real model such as resnet50, a .keras or .h5 file, file.py:function (Keras or
+    PyTorch), timm:NAME, torchvision:NAME, or hf:NAME_OR_FOLDER.
     """
     rows = api.measure(model, options.knob_values(knobs), on_row=_print_json if as_json else None, **flags)
-    if not as_json:
+    if len(rows) and not as_json:
         click.echo(_export().to_text(rows))
 
 
 @main.command()
 @click.argument("model")
+@click.option("--set", "knobs", multiple=True, metavar="KNOB=V", help="One of the model's knobs, such as lora=8.")
 @click.option("--examples", required=True, metavar="N", help="In the training set.")
 @click.option("--epochs", required=True, metavar="E")
 @click.option("--deadline", metavar="TIME", help="Such as 90m, 12h or 2d. [default: a day]")
@@ -99,9 +103,9 @@ def measure(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> 
 @options.force
 @options.as_json
 @options.out
-def advise(model: str, as_json: bool, **flags: Any) -> None:
+def advise(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Say where and how to train MODEL: its time, cost and energy on each device."""
-    rows = api.advise(model, **flags)
+    rows = api.advise(model, knobs=options.one_value_each(knobs), **flags)
     if as_json:
         _print_json(rows)
     else:

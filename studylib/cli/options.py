@@ -34,7 +34,7 @@ def own_model(command: Any) -> Any:
     """What a model of the user's own may need."""
     for option in (
         click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="[default: the model's own]"),
-        click.option("--loss", metavar="NAME", help="For a model that is not compiled."),
+        click.option("--loss", metavar="NAME", help="For a model that has none of its own."),
         click.option(
             "--input-shape", multiple=True, metavar="N,N[:int32]", help="Of one example; once for each input."
         ),
@@ -54,3 +54,10 @@ def knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
             raise StudyError(f"--set {assignment!r} names two knobs. Give --set once for each.")
         values.setdefault(name.strip(), []).extend(listed(f"--set {name}", given))
     return values
+
+
+def one_value_each(assignments: tuple[str, ...]) -> dict[str, str]:
+    values = knob_values(assignments)
+    if several := [name for name in values if len(values[name]) > 1]:
+        raise StudyError(f"--set gives {several[0]} several values, and this command takes one. Run it once for each.")
+    return {name: value for name, (value,) in values.items()}

@@ -42,8 +42,11 @@ def amdahl_table(points: pd.DataFrame, fits: pd.DataFrame, count: str = "n_repli
     fits = fits.assign(
         label=words.labels(fits, *SERIES_PARTS),
         gain=[f"{words.gain(row)} at {row[count]:.0f}" for row in fits.to_dict("records")],
-        fractions=fits.scaling_series.map(steps.groupby(several.scaling_series).agg("; ".join)),
+        fractions=fits.scaling_series.map(steps.groupby(several.scaling_series).agg("; ".join)).astype(object),
     )
+    for index, row in fits[fits.across == "hosts"].iterrows():
+        hosts = f"at {row.n_nodes:.0f} hosts"
+        fits.loc[index, ["gain", "fractions"]] = f"{words.gain(row)} {hosts}", f"{row.serial_fraction:.3f} {hosts}"
     columns = {"label": "Series", "gain": "Speedup", "fractions": "Serial fraction", "fitted_fraction": "Fitted"}
     rule = f"The law describes a series when one serial fraction gives every speedup within {TOLERANCE:.0%}."
     rule += " A fraction above 1 means that more replicas were slower." * bool((several.serial_fraction > 1).any())

@@ -8,7 +8,7 @@ from dataclasses import replace
 import keras
 
 from studylib.errors import StudyError
-from studylib.models import user_model
+from studylib.models import own_step, user_model
 from studylib.models.catalogue import MODELS
 from studylib.models.recipe import Recipe
 from studylib.trial import Trial
@@ -25,6 +25,10 @@ def build(trial: Trial) -> Recipe:
     if trial.weights != "random":
         _load_all_but_the_classifier(recipe.model, trial.paths["weights"])
     recipe = replace(recipe, precision=_precision(recipe.model, "float32" if mixed else trial.precision))
+    if recipe.guesses and trial.optimizer == "own":
+        return recipe  # its step may hold several, and scales its own loss
+    if recipe.guesses and len(own_step.optimizers(recipe.model)) > 1:
+        raise StudyError("The model's train_step has several optimizers, and keeps them. Drop --optimizer.")
     optimizer = _optimizer(trial, recipe.model)
     if recipe.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
@@ -58,7 +62,8 @@ def kept_in_float32(model: keras.Model) -> tuple[str, ...]:
 
 def _built_in(trial: Trial) -> Recipe:
     module, function = MODELS[trial.model].builder.split(".")
-    return getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
+    recipe = getattr(importlib.import_module(f"studylib.models.{module}"), function)(**trial.knobs)
+    return replace(recipe, tokens=trial.knobs.get("length"))
 
 
 def _load_all_but_the_classifier(model: keras.Model, path: str) -> None:
@@ -79,6 +84,8 @@ def _optimizer(trial: Trial, model: keras.Model) -> keras.optimizers.Optimizer:
     rate = trial.learning_rate
     if trial.optimizer == "adam":
         return keras.optimizers.Adam(rate or 0.001)
+    if trial.optimizer == "adamw":
+        return keras.optimizers.AdamW(rate or 0.0001)
     if trial.optimizer == "rmsprop":
         schedule = rate or 0.1
         if trial.model in _DECAY:

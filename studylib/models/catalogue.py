@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from studylib.backends import always_compiles
+from studylib.backends import KERAS, always_compiles
 from studylib.errors import one_of, whole_number
 from studylib.trial import Knobs
 
@@ -61,7 +61,8 @@ MODELS = {
     "inception_v4": _image_model("Inception-v4", "inception_v4.inception_v4", image=299, smallest=75),
     "inception_v3": _image_model("InceptionV3", "applications.inception_v3", image=299, smallest=75),
 }
-OPTIMIZERS = ("sgd", "adam", "rmsprop")
+IN_PYTORCH = ("fc", "cnn", "rnn", "transformer", "small_cnn", "resnet50", "resnet152", "vgg16")  # these have a twin
+OPTIMIZERS = ("sgd", "adam", "adamw", "rmsprop")
 # One class would make the loss zero, whatever the weights.
 _SMALLEST = {"output_units": 2, "vocabulary": 2}
 
@@ -98,6 +99,6 @@ def native_image(model: str) -> int | None:
 
 def default_xla(model: str, backend: str, device_kind: str) -> bool:
     """Where it is a choice, XLA slows a CPU's convolutions, and cannot use cuDNN's RNNs."""
-    if always_compiles(backend):
-        return True
+    if always_compiles(backend) or backend not in KERAS:
+        return always_compiles(backend)
     return model == "fc" if device_kind == "cpu" else model != "rnn"

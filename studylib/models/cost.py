@@ -6,7 +6,7 @@ The forward pass is traced, without running it, while each layer's call is noted
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import keras
@@ -20,9 +20,19 @@ _LOSS_FLOPS_PER_OUTPUT = 8
 _UPDATE_FLOPS = {"SGD": 7, "RMSprop": 11, "Adam": 13}  # for each weight; others are counted as Adam
 
 
-def step_cost(model: keras.Model, inputs: Any, trace: Trace) -> dict[str, Any]:
+class OwnStep(NamedTuple):
+    take: Callable[[Any], Any]
+    is_differentiating: Callable[[], bool]  # a teacher, or a GAN's generator, may run forward only
+
+
+def eagerly(function: Callable[[Any], Any], arrays: Any) -> None:
+    """In place of a trace, for a model whose shapes or branches depend on its data."""
+    function(keras.tree.map_structure(keras.ops.convert_to_tensor, arrays))
+
+
+def step_cost(model: keras.Model, inputs: Any, trace: Trace, own_step: OwnStep | None = None) -> dict[str, Any]:
     """`model` is compiled, and `inputs` is one batch. Bytes assume that no two layers are fused."""
-    tally = _Tally()
+    tally = _Tally(own_step.is_differentiating if own_step else lambda: True)
     layer_call, operation_call = keras.layers.Layer.__call__, keras.Operation.__call__
 
     def call_layer(layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,21 +45,28 @@ def step_cost(model: keras.Model, inputs: Any, trace: Trace) -> dict[str, Any]:
 
     def forward(traced: Any) -> None:
         tally.constants += keras.tree.flatten(traced)
+        if own_step:
+            own_step.take(traced)
+            return
         outputs = _tensors(model(traced, training=False))
-        tally.add("other", _LOSS_FLOPS_PER_OUTPUT * sum(math.prod(o.shape) for o in outputs), 3 * _size(outputs))
+        if tally.knows_shapes(outputs):
+            tally.add("other", _LOSS_FLOPS_PER_OUTPUT * sum(math.prod(o.shape) for o in outputs), 3 * _size(outputs))
 
     with (
         mock.patch.object(keras.layers.Layer, "__call__", call_layer),
         mock.patch.object(keras.Operation, "__call__", call_operation),
     ):
         trace(forward, inputs)
+    if tally.met_unknown_shape and trace is not eagerly:
+        return step_cost(model, inputs, eagerly, own_step)
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     weights = model.trainable_variables
     per_weight = _UPDATE_FLOPS.get(type(optimizer).__name__, _UPDATE_FLOPS["Adam"])
     update_bytes = 3 * _size(weights) + 2 * _size(optimizer.variables)
     tally.add("other", per_weight * sum(math.prod(weight.shape) for weight in weights), update_bytes)
     return {
-        "parameters": model.count_params(),
+        "parameters": parameters(model.weights),
+        "trainable_parameters": parameters(model.trainable_weights),
         "flops_per_step": round(sum(kind["flops"] for kind in tally.kinds.values())),
         "matrix_flops_per_step": round(tally.matrix_flops),
         "winograd_flops_per_step": round(tally.winograd_flops),
@@ -59,14 +76,22 @@ def step_cost(model: keras.Model, inputs: Any, trace: Trace) -> dict[str, Any]:
         "matrix_layers": len(tally.matrix_layers),
         "model_kind": tally.model_kind(),
         "recurrent": bool({"SimpleRNN", "GRU", "LSTM"} & set(tally.matrix_layers)),
-        "input_values": sum(math.prod(array.shape[1:]) for array in keras.tree.flatten(inputs)),
+        "input_values": sum(
+            math.prod(array.shape[1:]) for array in keras.tree.flatten(inputs[0] if own_step else inputs)
+        ),
         "cost_by_kind": dict(tally.kinds),
         "uncounted_layers": list(tally.uncounted),
     }
 
 
+def parameters(weights: Any) -> int:
+    """`count_params` refuses a model that was never called as a whole, such as a GAN."""
+    return sum(math.prod(weight.shape) for weight in weights)
+
+
 class _Tally:
-    def __init__(self) -> None:
+    def __init__(self, is_differentiating: Callable[[], bool]) -> None:
+        self._is_differentiating = is_differentiating
         self.kinds: dict[str, dict[str, float]] = defaultdict(lambda: {"flops": 0, "bytes": 0})
         self.matrix_flops = 0.0
         self.winograd_flops = 0.0  # of plain 3x3 convolutions at stride 1, which have a faster algorithm
@@ -75,12 +100,17 @@ class _Tally:
         self.matrix_layers: list[str] = []
         self.uncounted: dict[str, None] = {}
         self.constants: list[Any] = []  # tensors that no trainable weight leads to: they need no gradient
+        self.met_unknown_shape = False
         self._weights_seen = False
         self._inside_counted = False
 
     def add(self, kind: str, flops: float, moved: float) -> None:
         self.kinds[kind]["flops"] += flops
         self.kinds[kind]["bytes"] += moved
+
+    def knows_shapes(self, tensors: list[Any]) -> bool:
+        self.met_unknown_shape |= not all(getattr(t.shape, "is_fully_defined", lambda: True)() for t in tensors)
+        return not self.met_unknown_shape
 
     def model_kind(self) -> str:
         """Which evidence can speak for this model: that on FC networks, that on CNNs, or neither."""
@@ -103,14 +133,15 @@ class _Tally:
         return result
 
     def _count(self, operation: Any, inputs: list[Any], outputs: list[Any]) -> None:
-        if not inputs or not outputs:
+        if not inputs or not outputs or not self.knows_shapes(inputs + outputs):
             return
         flops = layer_costs.flops(operation, [tuple(tensor.shape) for tensor in inputs], tuple(outputs[0].shape))
         if flops is None:
             self.uncounted[f"{operation.name} ({type(operation).__name__})"] = None
             return
-        trained = bool(getattr(operation, "trainable_weights", ()))
-        from_weights = self._weights_seen and not all(any(t is c for c in self.constants) for t in inputs)
+        backward = self._is_differentiating()
+        trained = backward and bool(getattr(operation, "trainable_weights", ()))
+        from_weights = backward and self._weights_seen and not all(any(t is c for c in self.constants) for t in inputs)
         self._weights_seen |= trained
         if not trained and not from_weights:
             self.constants += outputs

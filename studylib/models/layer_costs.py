@@ -34,6 +34,7 @@ _PER_ELEMENT = {
     **dict.fromkeys((
         "InputLayer", "Identity", "Flatten", "Reshape", "Permute", "Transpose", "Concatenate", "RepeatVector", "Cast",
         "ZeroPadding", "Cropping", "UpSampling", "GetItem", "ExpandDims", "Squeeze", "Stack", "Split", "NotEqual",
+        "TextVectorization", "StringLookup", "IntegerLookup", "CategoryEncoding", "Hashing", "Discretization",
     ), 0),
 }  # fmt: skip
 _RECURRENT_PER_UNIT = {"SimpleRNNCell": 8, "GRUCell": 50, "LSTMCell": 60}

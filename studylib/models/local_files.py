@@ -22,6 +22,23 @@ def needed_by(source: Path) -> list[Path]:
     return found[1:]
 
 
+def imports(source: Path, function: str = "") -> set[str]:
+    """The libraries that it and the user's modules behind it import; or those that one function of it uses."""
+    found = set()
+    for path in [source, *needed_by(source) * (not function)]:
+        try:
+            tree = ast.parse(path.read_bytes() if path.suffix == ".py" else "")
+        except (SyntaxError, ValueError, OSError):
+            continue
+        body = [node for node in tree.body if getattr(node, "name", "") == function]
+        used = {node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)}
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)):
+            for alias in node.names:
+                if not function or (alias.asname or alias.name.partition(".")[0]) in used:
+                    found.add((getattr(node, "module", None) or alias.name).partition(".")[0])
+    return found
+
+
 def _named_in(path: Path, roots: list[Path]) -> Iterator[Path]:
     try:
         nodes = list(ast.walk(tree := ast.parse(path.read_bytes())))

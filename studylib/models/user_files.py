@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,9 @@ from studylib.models.local_files import needed_by
 from studylib.trial import Knobs, Trial, digest, file_digest
 
 LARGEST_BYTES = 50_000_000
-_SHAPE = re.compile(r"(?:[1-9]\d*(?:x[1-9]\d*)*|scalar)(?::(?:float32|int32|int64|bool))?")
+LEGACY = "legacy_model"  # the key of an HDF5 file's layers in `architecture`
+_CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_SHAPE = re.compile(r"(?:[1-9]\d*(?:x[1-9]\d*)*|scalar)(?::(?:float32|int32|int64|bool|string))?")
 
 
 def is_own(model: str) -> bool:
@@ -26,7 +29,10 @@ def split(model: str) -> tuple[Path, str]:
     file, colon, function = model.rpartition(":")
     path = Path(file if colon and file.endswith(".py") else model).expanduser()
     if not path.is_file():
-        raise StudyError(f"There is no file {path}. Name a .keras file, file.py:function, or a built-in model.")
+        raise StudyError(
+            f"There is no file {path}. Name a .keras file, file.py:function, a built-in model, "
+            "timm:NAME, torchvision:NAME or hf:NAME."
+        )
     if path.suffix != ".py":
         return path, ""
     if not (colon and function.isidentifier()):
@@ -35,18 +41,38 @@ def split(model: str) -> tuple[Path, str]:
 
 
 def architecture(path: Path) -> bytes:
-    """A `.keras` file's configuration. Its weights do not change its speed, so they are never read."""
+    """A `.keras` or HDF5 file's configuration. Its weights do not change its speed, so they are never read."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.getinfo("config.json").file_size <= LARGEST_BYTES:
                 return archive.read("config.json")
     except (zipfile.BadZipFile, KeyError, OSError):
-        pass
+        if path.suffix in _CHECKPOINTS:
+            raise StudyError(
+                f"{path} is a checkpoint: weights, or a pickle that loading would run. Give file.py:function instead."
+            ) from None
+        if found := _legacy_architecture(path):
+            return found
     raise StudyError(f'{path} is not a Keras model. Save one with model.save("name.keras"), or give file.py:function.')
 
 
+def _legacy_architecture(path: Path) -> bytes:
+    import h5py
+
+    try:
+        with h5py.File(path) as file:
+            layers, training = (
+                json.loads(file.attrs.get(name, "null")) for name in ("model_config", "training_config")
+            )
+    except (OSError, ValueError, TypeError):
+        return b""
+    if not layers:
+        raise StudyError(f"{path} holds only weights. Save the model with model.save, or give file.py:function.")
+    return json.dumps({LEGACY: layers, "training": training}).encode()
+
+
 def without_weights(path: Path) -> bytes:
-    if not zipfile.is_zipfile(path):
+    if path.suffix == ".py":
         return read_bytes(path, LARGEST_BYTES)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

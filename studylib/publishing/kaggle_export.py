@@ -12,7 +12,7 @@ from pathlib import Path
 from studylib import backends, paths, studies
 from studylib.catalogue import prices
 from studylib.errors import StudyError, one_of, tell
-from studylib.models import local_files, user_files
+from studylib.models import hubs, local_files, naming, user_files
 from studylib.running import parameters
 from studylib.studies import your_model
 from studylib.written import Written
@@ -60,8 +60,10 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
             tell(f"{path} is not carried. Attach it as a data set on Kaggle, and give its path there.")
     chosen = {**DEFAULTS, **forced, **given}
     options = parameters.parse(studies.protocol(name).parameters, chosen)
+    if options.get("model") and accelerator == "tpu" and on_tpu not in naming.able_backends(options["model"], on_tpu):
+        raise StudyError(f"Only {backends.title(on_tpu)} reaches Kaggle's TPU, and this model needs another. Use gpu.")
     files, expressions = _own_files(options)
-    if "model" in expressions:
+    if user_files.is_own(options.get("model") or ""):
         your_model.check_builds(options)
 
     notebook = nbformat.read(paths.NOTEBOOKS / f"{name}.ipynb", as_version=4)
@@ -117,8 +119,12 @@ def _own_files(options: parameters.Options) -> tuple[dict[str, bytes], dict[str,
     if options["prices"]:  # as rows, because Kaggle may lack the libraries that read a table
         expressions["prices"] = repr(prices.read(Path(options["prices"])).to_dict("records"))
     for parameter in ("model", "custom_objects"):
-        value = options.get(parameter)
-        if not value or (parameter == "model" and not user_files.is_own(value)):
+        value = options.get(parameter) or ""
+        if parameter == "model" and hubs.split(value)[0] == "hf":  # Kaggle's notebook has no internet
+            config, name = hubs.locate(hubs.split(value)[1])
+            files[f"{hubs.CARRIED}/{name}/{hubs.CONFIG}"] = json.dumps(hubs.read_config(config)).encode()
+            expressions[parameter] = repr(f"hf:{name}")
+        if not value or (parameter == "model" and (hubs.is_named(value) or not user_files.is_own(value))):
             continue
         path, function = user_files.split(value) if parameter == "model" else (Path(value), "")
         carried = f"own/{parameter}/{path.name}"

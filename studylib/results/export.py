@@ -15,6 +15,16 @@ _SHOWN = (
     "origin", "status", "device", "n_devices", "n_replicas", "workload", "task", "precision", "emulated",
     "batch_size", "backend", "xla", "examples_per_second", "low", "high", "source", "reason",
 )  # fmt: skip
+_SHOWN_IF_VARIED = (
+    "n_nodes",
+    "layout",
+    "attention",
+    "checkpointing",
+    "fused",
+    "compiled",
+    "sharding",
+    "steps_an_update",
+)
 
 
 def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
@@ -50,6 +60,16 @@ def to_json_lines(table: pd.DataFrame) -> Iterator[str]:
 
 
 def to_text(table: pd.DataFrame, columns: tuple[str, ...] = _SHOWN) -> str:
+    if columns is _SHOWN:
+        varied = [name for name in _SHOWN_IF_VARIED if name in table and table[name].nunique() > 1]
+        at = _SHOWN.index("examples_per_second")
+        columns = (
+            *_SHOWN[:at],
+            *varied,
+            *_SHOWN[at:-2],
+            *["tokens_per_second"] * ("tokens_per_second" in table),
+            *_SHOWN[-2:],
+        )
     cells = table[list(columns)].astype(object).map(readable)
     return cells.loc[:, (cells != "").any()].to_string(index=False)
 

@@ -33,11 +33,12 @@ def _sample(value: Any) -> bool:
 
 # A function tests a value. A list gives its items' shape, and a mapping its fields', with * for any other field.
 _POINTS = [{"train_loss": lambda value: type(value) in (int, float), "*": _amount}]
+_KNOBS = {"*": lambda value: type(value) in (int, str)}
 _RAW = {
     "harness": _amount, "task_version": _positive, "device_name": _text, "software": {"*": _text},
     "machine": {"cpu_cores": _positive, "fingerprint": _text}, "trial_id": _text, "reason": _text,
     "emulated": lambda value: type(value) is bool,
-    "trial": {"knobs": {"*": lambda value: type(value) in (int, str)}},
+    "trial": {"knobs": _KNOBS, "tuning": _KNOBS},
     "measurement": {
         "windows": [_window], "checkpoints": _POINTS, "other_load": lambda value: value is None or _amount(value),
         "energy": {"missing": _text, "method": _text, "joules": _amount, "seconds": _positive, "trace": [_sample]},

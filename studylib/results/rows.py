@@ -6,6 +6,7 @@ from typing import Any
 from studylib import backends, intervals
 from studylib.backends import failures
 from studylib.catalogue import devices
+from studylib.models import hubs
 from studylib.models.catalogue import workload
 from studylib.results import records, schema
 from studylib.results.store import Record
@@ -21,6 +22,9 @@ _COPIED = {
     "parameters", "flops_per_step", "matrix_flops_per_step", "bytes_per_step", "activation_bytes", "layer_calls",
     "build_s", "compile_s", "first_call_s", "peak_host_bytes", "model_kind", "matrix_layers", "input_values",
     "recurrent", "winograd_flops_per_step", "precision", "xla", "steps_an_update", "free_gb", "waited_share",
+    "trainable_parameters", "peak_device_bytes", "tokens_an_example", "own_batch_size", "batch_is_fixed",
+    "own_train_step", "image", "head", "layout", "attention", "checkpointing", "fused", "compiled", "sharding",
+    "loss_from", "optimizer_class", "has_convolutions", "has_attention",
 }  # fmt: skip
 
 
@@ -35,20 +39,26 @@ def _unchecked_row(record: Record) -> Row:
     if "row" in record:  # from a table or a log
         return {**record["row"], "origin": record["origin"], "id": record["id"], "recorded_at": record["recorded_at"]}
     trial, machine, measurement = record["trial"], record["machine"], record["measurement"]
-    n_devices = trial["n_replicas"] if trial["device_kind"] == "gpu" else 1
+    n_nodes = trial.get("n_nodes", 1)
+    n_devices = n_nodes * (trial["n_replicas"] if trial["device_kind"] == "gpu" else 1)
+    # So that a library's model is one workload, whether or not its own image size was spelt out.
+    knobs = tuple(knob for knob in trial["knobs"].items() if knob != ("image", measurement.get("native_image")))
     device, device_name = devices.identify(record["device_name"])
     backend, software = trial["backend"], record["software"]
     libraries = measurement.get("libraries", {}) | {name: software[name] for name in ("driver",) if name in software}
     row = {name: trial[name] for name in _SETTINGS}
     row["steps_per_execution"] = trial.get("steps_per_execution", 1)
     row.update(trial["knobs"])
+    for name, value in trial.get("tuning", {}).items():  # as asked, for a trial that failed before it could say
+        row["steps_an_update" if name == "accumulation" else name] = value == "true" or value
+    row["batch_size"] = measurement.get("batch_size", row["batch_size"])  # a model may count its cost only at its own
     row.update(
         origin=record["origin"], status=record["status"], reason=record["reason"], source=machine["fingerprint"],
         series=_series(record["harness"], record.get("task_version", 1)), device=device, device_name=device_name,
         n_devices=n_devices, cpu_cores=trial["n_replicas"] if trial["pinned"] else machine["cpu_cores"],
-        workload=_workload(trial["model"], tuple(trial["knobs"].items())), content_hash=trial["content_hash"],
-        global_batch_size=trial["batch_size"] * n_devices, emulated=record["emulated"],
-        software=_software(backend, software.get(backend), software.get("keras")),
+        workload=_workload(trial["model"], knobs), content_hash=trial["content_hash"],
+        n_nodes=n_nodes, n_replicas=trial["n_replicas"] * n_nodes, global_batch_size=row["batch_size"] * n_devices,
+        emulated=record["emulated"], software=_software(backend, trial["model"], *software.items()),
         libraries=", ".join(map(" ".join, libraries.items())) if libraries else None, unstable=False,
         recorded_at=record["recorded_at"], trial_id=record["trial_id"], id=record["id"],
     )  # fmt: skip
@@ -99,8 +109,11 @@ def _workload(model: str, knobs: tuple[tuple[str, Any], ...]) -> str:
 
 
 @cache
-def _software(backend: str, version: str, keras: str) -> str:
-    return f"{backends.title(backend)} {version}, Keras {keras}"
+def _software(backend: str, model: str, *versions: tuple[str, str]) -> str:
+    known = dict(versions)
+    library = "keras" if backend != backends.PYTORCH else hubs.LIBRARIES.get(hubs.split(model)[0], "")
+    beside = f", {library.replace('keras', 'Keras')} {known.get(library)}" if library else ""
+    return f"{backends.title(backend)} {known.get(backend)}{beside}"
 
 
 def _add_notes(row: Row, trial: Record, measurement: Record) -> None:
@@ -125,6 +138,8 @@ def _add_speed(row: Row, measurement: Record) -> None:
     load = measurement.get("other_load") if row["device_kind"] == "cpu" else None
     reason = intervals.instability(spread, load)
     row.update(examples_per_second=rate, low=low, high=high, unstable=bool(reason), reason=reason)
+    if "tokens_an_example" in row:
+        row["tokens_per_second"] = rate * row["tokens_an_example"]
 
 
 def _add_energy(row: Row, energy: Record) -> None:

@@ -21,6 +21,7 @@ def tidy(rows: Iterable[Row] | pd.DataFrame) -> pd.DataFrame:
     columns = {name: table[name].astype(object).fillna("") for name in TEXT if table[name].notna().any()}
     columns |= {name: pd.Series("", table.index, object) for name in TEXT if name not in columns}
     columns |= {name: table[name].astype(float) for name in (*COUNTS, *NUMBERS)}
+    columns["n_nodes"] = columns["n_nodes"].fillna(1)
     columns |= {name: table[name].eq(True) for name in FLAGS}
     columns |= {name: table[name].astype(object) for name in OTHER}
     return pd.DataFrame({name: columns.get(name, table[name]) for name in table})

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from studylib import profiles, written
+from studylib import backends, profiles, written
 from studylib.backends.failures import WITHOUT_XLA
 from studylib.errors import StudyError, tell, writing
 from studylib.models import user_files
@@ -18,10 +18,10 @@ from studylib.models.catalogue import workload
 from studylib.results.privacy import scrub
 from studylib.results.rows import Row, is_settled, to_row
 from studylib.results.store import Store
-from studylib.running import hardware, outcomes
+from studylib.running import hardware, hosts, outcomes
 from studylib.running.hardware import Hardware
 from studylib.running.workers import Workers
-from studylib.trial import BACKENDS, ONLY_ON, Result, Trial, now, trial_id
+from studylib.trial import BACKENDS, ONLY_ON, Device, Result, Trial, now, trial_id
 
 OUT_OF_TIME = "The time limit ended the run before every trial was measured. The same command resumes it."
 
@@ -93,6 +93,7 @@ class LocalBench(Bench):
     def __init__(self, out: Path, force: bool = False, since: str = "") -> None:
         Store(out / "results").check_writable()
         self._workers, self._lock = Workers(), out / written.FOLDER / "lock"
+        self.leader: hosts.Leader | None = None  # while other hosts take part
         self._from_others: dict[str, Row] = {}
         software = {backend: hardware.software(backend) for backend in BACKENDS}
         super().__init__(out, hardware.detect(self._workers), software, now() if force else since)
@@ -132,7 +133,7 @@ class LocalBench(Bench):
             return to_row(self._store.append(self._measure(trial).record()))
 
     def _measure(self, trial: Trial) -> Result:
-        device = next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
+        device = self._device(trial)
         user_files.check_unchanged(trial)
         reply = outcomes.refusal(trial, device) or self._ask(trial)
         if trial.xla_if_able and (why := reply.get("reason", "")).endswith(WITHOUT_XLA):
@@ -148,11 +149,32 @@ class LocalBench(Bench):
     def _ask(self, trial: Trial) -> outcomes.Reply:
         steps = trial.schedule.checkpoints * (trial.schedule.steps_per_checkpoint or 0) if trial.schedule else 0
         limit_s = trial.timeout_s or profiles.time_limit_s(trial.profile, trial.device_kind, steps * trial.batch_size)
+        limit_s = min(limit_s, self._deadline - time.monotonic())
+        if trial.n_nodes == 1:
+            return self.run_here(replace(trial, addresses=(hosts.free_address(),) * (trial.n_processes > 1)), limit_s)
+        if not self.leader:
+            raise StudyError("A trial on several hosts needs them started. Run it with `studylib measure --nodes`.")
+        return self.leader.run(trial, limit_s, self.run_here)
+
+    def run_here(self, trial: Trial, limit_s: float, is_moot: Callable[[], bool] = bool) -> outcomes.Reply:
+        """This host's processes of a trial. Nothing is stored."""
         cap = trial.memory_cap_gb * 1e9 if trial.memory_cap_gb and trial.device_kind == "cpu" else None
-        before, limit_s = outcomes.room(trial), min(limit_s, self._deadline - time.monotonic())
-        return outcomes.about_memory(
-            trial, self._workers.do(trial.backend, "trial", asdict(trial), limit_s, cap), before
-        )
+        before, ranks = outcomes.room(trial), range(trial.rank, trial.rank + trial.processes_a_host)
+        reply = self._workers.do(trial.backend, "trial", asdict(trial), limit_s, cap, ranks, is_moot)
+        return outcomes.about_memory(trial, reply, before)
+
+    def stream_with(self, role: hosts.Leader | hosts.Follower | None, trials: Sequence[Trial]) -> Iterator[Row]:
+        """`stream`, on one of several hosts that were given the same trials. Only the first has rows."""
+        if isinstance(role, hosts.Follower):
+            role.serve(trials, self._device(trials[0]).name, self.run_here)
+            return
+        if role:
+            role.agree(trials, self._device(trials[0]).name)
+        self.leader = role
+        yield from self.stream(trials)
+
+    def _device(self, trial: Trial) -> Device:
+        return next(d for d in self.hardware.devices if (d.kind, d.index) == (trial.device_kind, trial.device_index))
 
 
 @contextlib.contextmanager
@@ -169,9 +191,18 @@ def _holding(lock: Path, place: int) -> Iterator[None]:
         yield
 
 
+def cost_trial(trial: Trial) -> Trial:
+    if trial.backend in backends.KERAS:
+        return replace(trial, task="cost", batch_size=trial.n_replicas, pinned=False, n_nodes=1)
+    # PyTorch really runs the pass, and its batch normalisation refuses a single example.
+    kept = {name: value for name, value in trial.tuning.items() if name in ("sharding", "checkpointing")}
+    batch = 2 * trial.n_replicas // trial.devices_a_host
+    return replace(trial, task="cost", batch_size=batch, pinned=False, n_nodes=1, tuning=kept)
+
+
 def checked_cost(bench: Bench, trial: Trial) -> Row:
     """Builds the model without training it, so that one that cannot be built is refused with its cause."""
-    (row,) = bench.run([replace(trial, task="cost", batch_size=trial.n_replicas, pinned=False)])
+    (row,) = bench.run([cost_trial(trial)])
     if row["status"] != "ok":
         raise StudyError(row["reason"])
     return row
@@ -184,8 +215,10 @@ def describe(trial: Trial, row: Row) -> str:
     outcome = row["status"] if rate is None else f"{rate:,.1f} examples/s"
     task = "" if trial.task == "throughput" else f"{trial.task}: "
     replicas = f", {trial.n_replicas} replicas" if trial.n_replicas > 1 else ""
+    replicas += f"{' on each of' if replicas else ','} {trial.n_nodes} hosts" * (trial.n_nodes > 1)
     settings = f"batch {trial.batch_size}, {row.get('precision', trial.precision)}, {trial.backend}{replicas}"
     settings += ", XLA" * row.get("xla", trial.xla) + f", from {trial.data}" * (trial.data != "synthetic")
+    settings += "".join(f", {name}" if value == "true" else f", {name} {value}" for name, value in trial.tuning.items())
     return f"{task}{workload(trial.model, trial.knobs)}, {settings}: {outcome} {row['reason']}".strip()
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from studylib import host
-from studylib.backends import DEFAULT, REGISTRY, those
+from studylib.backends import DEFAULT, REGISTRY, install_hint, those
 from studylib.errors import StudyError, one_of
 from studylib.results.privacy import scrub
 from studylib.running import cards
@@ -26,6 +26,7 @@ PROBE_S = 120  # longer means that the driver is compiling kernels that the fram
 _SPEED_VARIABLES = re.compile(
     r"\w+_NUM_THREADS|TF_NUM_\w+_THREADS|(?:OMP|KMP|GOMP|ONEDNN|DNNL|TF_CUDNN|TF_GPU)_\w+|(?:TF_)?XLA_FLAGS"
     r"|LIBTPU_INIT_ARGS|NVIDIA_TF32_OVERRIDE|TF_DETERMINISTIC_OPS|CUDA_LAUNCH_BLOCKING|XLA_\w+_MEM_FRACTION"
+    r"|PYTORCH_(?:CUDA_)?ALLOC_CONF|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
 )
 # JAX's name for a chip, Google's, and what each of JAX's devices adds to the number in a board's name.
 _TPU_NAMES = {"TPU v5 lite": ("TPU v5e", 1), "TPU v6 lite": ("TPU v6e", 1), "TPU v4": ("TPU v4", 2)}
@@ -61,8 +62,11 @@ class Hardware:
         if backend in (None, "auto"):
             return chosen, chosen.backends[0]
         if one_of("backend", backend, BACKENDS) not in chosen.backends:
-            cause = "cannot use this device" if backend in installed_backends() else "is not installed"
-            raise StudyError(f"{backend} {cause}. On {label(chosen)}, choose from: {', '.join(chosen.backends)}.")
+            if backend not in installed_backends():
+                raise StudyError(f"{backend} is not installed. {install_hint(str(backend))}")
+            raise StudyError(
+                f"{backend} cannot use this device. On {label(chosen)}, choose from: {', '.join(chosen.backends)}."
+            )
         return chosen, str(backend)
 
 
@@ -76,7 +80,7 @@ def installed_backends() -> tuple[str, ...]:
 
 def software(backend: str) -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in ("keras", "numpy", *REGISTRY[backend].distributions):
+    for name in (*["keras"] * REGISTRY[backend].runs_keras, "numpy", *REGISTRY[backend].distributions):
         try:
             versions[name.removesuffix("-cpu")] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:

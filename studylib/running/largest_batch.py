@@ -13,7 +13,7 @@ RESOLUTION = {"smoke": 1.0, "quick": 0.5, "standard": 0.25, "full": 0.0}
 
 def largest_batch(bench: Bench, trial: Trial) -> int | None:
     """Starts at the trial's batch. None if nothing fits, or if a probe fails for another cause than memory."""
-    unit = trial.n_replicas // trial.n_devices  # a device's batch must split over its replicas
+    unit = trial.n_replicas // trial.devices_a_host  # a device's batch must split over its replicas
     fits, fails, units = 0, 0, max(1, trial.batch_size // unit)
     while True:
         probe = replace(trial, task="capacity", batch_size=units * unit)

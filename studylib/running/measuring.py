@@ -1,31 +1,38 @@
 """`studylib measure`, for the command line and for Python."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from studylib.errors import listed, one_of, positive_number, whole_number
-from studylib.models import user_files
+from studylib.errors import StudyError, listed, one_of, positive_number, whole_number
+from studylib.models import hubs, user_files
 from studylib.profiles import PROFILES
 from studylib.results.rows import Row
-from studylib.running.bench import Bench, checked_cost
+from studylib.running import hosts
+from studylib.running.bench import Bench, LocalBench, cost_trial
 from studylib.running.benches import open_benches, side_by_side
 from studylib.running.sweep import Target, check_size, cross_product, repeated
 from studylib.trial import Trial
+
+USUAL_BATCH = 64
 
 
 def stream(
     model: str,
     knobs: Mapping[str, object] | None = None,
     *,
-    batch_size: object = 64,
+    batch_size: object = None,
     precision: object = "float32",
     backend: str | None = None,
     device: str | None = None,
     replicas: object = None,
     xla: bool | None = None,
+    compile: bool | None = None,
+    nodes: object = 1,
     repeats: object = 1,
     timeout: object = None,
     memory_cap: object = None,
@@ -39,7 +46,8 @@ def stream(
     out: str | Path = "output",
 ) -> Iterator[Row]:
     """A row for every combination of the settings, as each trial ends. All are checked before any runs."""
-    settings: dict[str, Any] = {} if xla is None else {"xla": xla}
+    settings: dict[str, Any] = {"xla": xla, "compile": compile, "backend": None if backend == "auto" else backend}
+    settings = {name: value for name, value in settings.items() if value is not None}
     if timeout is not None:
         settings["timeout_s"] = positive_number("The timeout", timeout)
     if memory_cap is not None:
@@ -47,21 +55,44 @@ def stream(
     settings |= {"custom_objects": custom_objects, "input_shape": input_shape, "loss": loss, "optimizer": optimizer}
 
     values = {name: listed(name, given) for name, given in (knobs or {}).items()}
-    batches, precisions = listed("The batch size", batch_size), listed("The precision", precision)
+    usual = hubs.USUAL_BATCH if hubs.is_named(model) else USUAL_BATCH
+    batches = listed("The batch size", usual if batch_size is None else batch_size)
+    precisions = listed("The precision", precision)
     counts = None if replicas is None else listed("The number of replicas", replicas)
+    host_counts = [whole_number("The number of nodes", n) for n in listed("The number of nodes", nodes)]
     times = whole_number("The number of repeats", repeats)
-    check_size(*map(len, (*values.values(), batches, precisions, counts or ["1"])), times)
+    check_size(*map(len, (*values.values(), batches, precisions, counts or ["1"])), len(host_counts), times)
 
     def plan(bench: Bench) -> list[Trial]:
         target = Target(*bench.hardware.choose(device, backend), one_of("profile", profile, PROFILES))
-        trials = cross_product(target, model, values, batches, precisions, counts, **settings)
+        trials = cross_product(target, model, values, batches, precisions, counts, host_counts, **settings)
         if user_files.is_own(model):
-            checked_cost(bench, replace(trials[0], precision="float32"))
+            trials = _at_a_batch_it_takes(trials, _built_once(bench, trials), is_given=batch_size is not None)
         return repeated(trials, times)
 
-    with open_benches(Path(out), force, Path(slurm) if slurm else None) as benches:
-        plans = [(bench, plan(bench)) for bench in benches]
-        if slurm:
+    if slurm:
+        with open_benches(Path(out), force, Path(slurm)) as benches:
+            plans = [(bench, plan(bench)) for bench in benches]
             yield from chain.from_iterable(side_by_side(lambda each: each[0].run(each[1]), plans))
-        else:
-            yield from benches[0].stream(plans[0][1])
+        return
+    with hosts.met(max(host_counts)) as role, ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory()) if isinstance(role, hosts.Follower) else out
+        bench = stack.enter_context(LocalBench(Path(folder), force))
+        yield from bench.stream_with(role, plan(bench))
+
+
+def _built_once(bench: Bench, trials: list[Trial]) -> Row:
+    """A model that is too large is no mistake: its trials will say so."""
+    (cost,) = bench.run([cost_trial(replace(trials[0], precision="float32"))])
+    if cost["status"] not in ("ok", "oom"):
+        raise StudyError(cost["reason"])
+    return cost
+
+
+def _at_a_batch_it_takes(trials: list[Trial], cost: Row, is_given: bool) -> list[Trial]:
+    if not (own := cost.get("own_batch_size")):
+        return trials
+    fitting = [replace(trial, batch_size=own * trial.n_replicas // trial.devices_a_host) for trial in trials]
+    if is_given and cost.get("batch_is_fixed") and fitting != trials:
+        raise StudyError(f"The model's batch size is fixed at {own} a replica. Drop --batch-size, or change the model.")
+    return trials if is_given else fitting

@@ -23,7 +23,7 @@ def room(trial: Trial) -> Room | None:
     if trial.device_kind == "cpu":
         spare = host.spare_memory_bytes()
         return Room(spare / 1e9, 1 - spare / host.SPARED / host.memory_bytes())
-    used = cards.visible()[trial.device_index :][: trial.n_devices] if trial.device_kind == "gpu" else []
+    used = cards.visible()[trial.device_index :][: trial.devices_a_host] if trial.device_kind == "gpu" else []
     fullest = max(used, key=lambda card: card.used_gb, default=None)
     return Room(fullest.memory_gb - fullest.used_gb, fullest.used_gb / fullest.memory_gb) if fullest else None
 
@@ -35,8 +35,14 @@ def refusal(trial: Trial, device: Device) -> Reply | None:
     able = backends.those(lambda backend: backend.caps_device_memory)
     if trial.memory_cap_gb and device.kind != "cpu" and trial.backend not in able:
         return {"status": "unsupported", "reason": f"A memory cap on an accelerator needs {backends.title(able[0])}."}
+    if trial.n_processes > 1 and trial.task in ("convergence", "latency", "ops"):
+        return {"status": "unsupported", "reason": f"The task {trial.task} runs in one process. Use one replica."}
     memory_gb = trial.memory_cap_gb or device.memory_gb
-    if trial.optimizer == "rmsprop" and sizes.cannot_fit(trial.model, trial.knobs, memory_gb):
+    if (
+        trial.optimizer == "rmsprop"
+        and trial.processes_a_host == 1
+        and sizes.cannot_fit(trial.model, trial.knobs, memory_gb)
+    ):
         needed = sizes.least_memory_bytes(trial.model, trial.knobs) / 1e9
         reason = f"Not started: its weights and optimizer alone need {needed:.1f} GB, of {memory_gb:.1f} GB."
         return {"status": "oom", "reason": reason}

@@ -7,7 +7,7 @@ from typing import Any
 
 from studylib.catalogue import devices, prices
 from studylib.errors import StudyError, listed, one_of, positive_number, tell, whole_number
-from studylib.models import user_files
+from studylib.models import naming, user_files
 from studylib.models.catalogue import MODELS
 from studylib.profiles import PROFILES
 from studylib.trial import BACKENDS
@@ -50,10 +50,15 @@ def choice(choices: Iterable[str]) -> Parser:
 
 
 def any_model(name: str, value: object) -> str:
-    if user_files.is_own(str(value)):
-        user_files.split(str(value))
-        return str(value)
-    return choice(MODELS)(name, value)
+    return naming.check(str(value)) if user_files.is_own(str(value)) else choice(MODELS)(name, value)
+
+
+def knobs(name: str, value: object) -> dict[str, str]:
+    """A mapping, or text such as `length=256,lora=8`."""
+    pairs = [f"{knob}={value[knob]}" for knob in value] if isinstance(value, dict) else listed(name, value)
+    if stray := next((pair for pair in pairs if pair.count("=") != 1), None):
+        raise StudyError(f"{name} cannot hold {stray!r}. Give one value for each, as in length=256,lora=8.")
+    return {knob.strip(): given.strip() for knob, _, given in (pair.partition("=") for pair in pairs)}
 
 
 def each(parse: Parser) -> Parser:

@@ -1,4 +1,4 @@
-"""A fork server: imports one backend once, then forks a fresh worker for each job.
+"""A fork server: imports one backend once, then forks fresh workers for each job.
 
 It reads one JSON request a line and answers with one. It never starts a device itself, since a
 started device does not survive a fork. When its standard input closes, because the run ended or was
@@ -12,6 +12,7 @@ import ctypes
 import errno
 import gc
 import json
+import math
 import os
 import select
 import signal
@@ -27,6 +28,7 @@ from studylib import host
 from studylib.backends import DEFAULT, backend_module, failures
 
 POLL_S = 0.02
+GRACE_S = 1  # for the rank that failed first to say so
 PR_SET_PDEATHSIG = 1
 
 Reply = dict[str, Any]
@@ -42,25 +44,45 @@ def serve(backend: str = DEFAULT) -> None:
     backend_module(backend)
     gc.freeze()  # or each worker's first collection would touch, and so copy, every imported object
     gc.enable()
-    for line in sys.stdin:
-        print(json.dumps(_supervise(partial(worker.do, backend=backend), json.loads(line))), file=replies, flush=True)
+    for request in map(json.loads, sys.stdin):
+        worker.import_libraries(request["payload"])
+        print(json.dumps(_supervise(partial(worker.do, backend=backend), request)), file=replies, flush=True)
+
+
+class _Worker:
+    def __init__(self, do: Callable[..., Reply], request: dict[str, Any], stack: contextlib.ExitStack) -> None:
+        self._reply = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+        if (pid := os.fork()) == 0:
+            _work(do, request, self._reply, self._log)
+        stack.callback(_kill, pid)
+        self._pid, self.peak_bytes = pid, 0
+        self.outcome: Reply | None = None
+
+    def output(self) -> str:
+        self._log.seek(0)
+        return self._log.read()[-4000:]
+
+    def poll(self) -> None:
+        if self.outcome:
+            return
+        ended, status, usage = os.wait4(self._pid, os.WNOHANG)
+        # At the end the kernel knows the true peak, which polling can miss.
+        held = usage.ru_maxrss * 1024 if ended and sys.platform == "linux" else host.resident_bytes(self._pid)
+        self.peak_bytes = max(self.peak_bytes, held)
+        if ended:
+            self._reply.seek(0)
+            code, answer = os.waitstatus_to_exitcode(status), self._reply.read()
+            self.outcome = json.loads(answer) if answer and not code else _crash(code, self.output())
 
 
 def _supervise(do: Callable[..., Reply], request: dict[str, Any]) -> Reply:
-    with tempfile.TemporaryFile("w+") as reply, tempfile.TemporaryFile("w+", errors="replace") as log:
-        if (pid := os.fork()) == 0:
-            _work(do, request, reply, log)
-        try:
-            ended, peak = _watch(pid, request)
-        finally:
-            _kill(pid)
-        reply.seek(0)
-        log.seek(0)
-        output = log.read()[-4000:]
-        if ended == 0 and (answer := reply.read()):
-            ended = json.loads(answer)
-        outcome = ended if isinstance(ended, dict) else _crash(ended, output)
-        return {**outcome, "log": output, "peak_host_bytes": peak}
+    """One worker; or one for each of the request's `ranks`, which all end when one fails."""
+    payloads = [request["payload"] | {"rank": rank} for rank in request["ranks"]] or [request["payload"]]
+    with contextlib.ExitStack() as stack:
+        workers = [_Worker(do, request | {"payload": payload}, stack) for payload in payloads]
+        outcome = _watch(workers, request)
+        return {**outcome, "log": workers[0].output(), "peak_host_bytes": sum(each.peak_bytes for each in workers)}
 
 
 def _work(do: Callable[..., Reply], request: dict[str, Any], reply: IO[str], log: IO[str]) -> NoReturn:
@@ -83,22 +105,25 @@ def _work(do: Callable[..., Reply], request: dict[str, Any], reply: IO[str], log
         os._exit(code)
 
 
-def _watch(pid: int, request: dict[str, Any]) -> tuple[int | Reply, int]:
-    """The worker's exit code, or the reason to stop it; and the most memory it was seen to hold."""
-    deadline = time.monotonic() + request["timeout_s"]
-    cap, peak = request["memory_cap_bytes"], 0
+def _watch(workers: list[_Worker], request: dict[str, Any]) -> Reply:
+    deadline, cap = time.monotonic() + request["timeout_s"], request["memory_cap_bytes"]
+    give_up = math.inf
     while True:
         if select.select([sys.stdin], [], [], POLL_S)[0]:
             raise SystemExit  # no request arrives during a job, so this is the end of input
-        ended, status, usage = os.wait4(pid, os.WNOHANG)
-        # At the end the kernel knows the true peak, which polling can miss.
-        peak = max(peak, usage.ru_maxrss * 1024 if ended and sys.platform == "linux" else host.resident_bytes(pid))
-        if peak > cap:
-            return {"status": "host oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}, peak
-        if ended:
-            return os.waitstatus_to_exitcode(status), peak
-        if time.monotonic() > deadline:
-            return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:.0f} s."}, peak
+        for worker in workers:
+            worker.poll()
+        if sum(worker.peak_bytes for worker in workers) > cap:
+            return {"status": "host oom", "reason": f"It needed more than {cap / 1e9:.1f} GB of host memory."}
+        if (first := workers[0].outcome) and (first["status"] == "ok" or len(workers) == 1):
+            return first
+        ended = {f"Rank {rank}": w.outcome for rank, w in zip(request["ranks"], workers, strict=False) if w.outcome}
+        if any(outcome["status"] != "ok" for outcome in ended.values()):
+            give_up = min(give_up, time.monotonic() + GRACE_S)
+            if len(ended) == len(workers) or time.monotonic() > give_up:
+                return failures.first_cause(ended)
+        elif time.monotonic() > deadline:
+            return {"status": "timeout", "reason": f"It did not end within {request['timeout_s']:.0f} s."}
 
 
 def _kill(pid: int) -> None:
@@ -113,6 +138,8 @@ def _kill(pid: int) -> None:
 def _crash(code: int, output: str) -> Reply:
     if code == -signal.SIGKILL:
         return {"status": "error", "reason": "The worker was killed (SIGKILL), by a user or by the system."}
+    if code == -signal.SIGALRM:
+        return {"status": "timeout", "reason": "A rank stopped taking steps, and the others waited for it in vain."}
     if code in (errno.ENOSPC, errno.EDQUOT):
         return {"status": "error", "reason": "The temporary folder is full. Free some space, or set TMPDIR."}
     how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"

@@ -16,7 +16,7 @@ import submitit
 from studylib.errors import StudyError, tell
 from studylib.results.rows import Row
 from studylib.results.store import Store
-from studylib.running import hardware
+from studylib.running import hardware, hosts
 from studylib.running.bench import Bench, LocalBench, describe
 from studylib.running.cluster import NodeKind
 from studylib.running.workers import Workers
@@ -46,8 +46,8 @@ def _inspect_node() -> tuple[hardware.Hardware, dict[str, dict[str, str]]]:
 
 
 def _run_on_node(out: Path, since: str, trials: list[Trial]) -> list[Row]:
-    with LocalBench(out, since=since) as bench:
-        return bench.run(trials)
+    with hosts.met(trials[0].n_nodes) as role, LocalBench(out, since=since) as bench:
+        return list(bench.stream_with(role, trials))
 
 
 def _adapt_on_node(out: Path, since: str, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
@@ -76,14 +76,14 @@ class SlurmBench(Bench):
 
     def stream(self, trials: Sequence[Trial]) -> Iterator[Row]:
         missing = [trial for trial in trials if self._stored(trial) is None]
-        size = max(self._kind.trials_per_job, math.ceil(len(missing) / LARGEST_ARRAY))
-        shares = [missing[start : start + size] for start in range(0, len(missing), size)]
-        tell(
-            f"{self._kind.name}: {len(trials) - len(missing)} trials are stored; {len(missing)} go to "
-            f"{len(shares)} jobs."
-        )
-        done = self._map(_run_on_node, [(self._out, self.since, share) for share in shares])
-        measured = dict(zip(map(repr, missing), (row for rows in done for row in rows), strict=True))
+        size, measured = max(self._kind.trials_per_job, math.ceil(len(missing) / LARGEST_ARRAY)), dict[str, Row]()
+        arrays = {n: [t for t in missing if t.n_nodes == n] for n in sorted({trial.n_nodes for trial in missing})}
+        jobs = sum(math.ceil(len(alike) / size) for alike in arrays.values())
+        tell(f"{self._kind.name}: {len(trials) - len(missing)} trials are stored; {len(missing)} go to {jobs} jobs.")
+        for nodes, alike in arrays.items():
+            calls = [(self._out, self.since, alike[start : start + size]) for start in range(0, len(alike), size)]
+            done = self._map(_run_on_node, calls, nodes)
+            measured |= zip(map(repr, alike), (row for rows in done for row in rows), strict=True)
         for trial in trials:
             if row := measured.get(repr(trial)):
                 tell(f"{self._kind.name}: {describe(trial, row)}")
@@ -94,11 +94,11 @@ class SlurmBench(Bench):
         """In one job, so that a search waits in the queue only once."""
         self._map(_adapt_on_node, [(self._out, self.since, work, arguments)])
 
-    def _map(self, work: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
+    def _map(self, work: Callable[..., Any], calls: list[tuple[Any, ...]], nodes: int = 1) -> list[Any]:
         """One array. Jobs that end without an answer, pre-empted or cancelled, go into another."""
         answers: dict[int, Any] = {}
         for attempt in range(1, ATTEMPTS + 1):
-            jobs = self._submit(work, {n: call for n, call in enumerate(calls) if n not in answers})
+            jobs = self._submit(work, {n: call for n, call in enumerate(calls) if n not in answers}, nodes)
             self._wait(list(jobs.values()))
             answers |= {n: self._answer(job) for n, job in jobs.items() if job.paths.result_pickle.exists()}
             lost = [job for n, job in jobs.items() if n not in answers]
@@ -111,7 +111,7 @@ class SlurmBench(Bench):
             "Finished trials are stored, and the same command resumes."
         )
 
-    def _submit(self, work: Callable[..., Any], calls: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _submit(self, work: Callable[..., Any], calls: dict[int, tuple[Any, ...]], nodes: int) -> dict[int, Any]:
         if self._closed:
             raise StudyError(f"{self._kind.name}: stopped.")
         if not calls:
@@ -120,7 +120,7 @@ class SlurmBench(Bench):
         warning_s = min(90, 15 * self._kind.sbatch["time"])
         # Without a count of tasks, srun may start one on each allocated core.
         executor.update_parameters(
-            job_name="studylib", ntasks_per_node=1, signal_delay_s=warning_s, **self._kind.sbatch
+            job_name="studylib", nodes=nodes, ntasks_per_node=1, signal_delay_s=warning_s, **self._kind.sbatch
         )
         try:
             with executor.batch():
@@ -147,7 +147,7 @@ class SlurmBench(Bench):
 
     def _answer(self, job: Any) -> Any:
         try:
-            answer = job.result()
+            answer = job.task(0).result()
         except submitit.core.utils.UncompletedJobError as error:
             raise StudyError(f"{self._kind.name}: job {job.job_id} failed; see {job.paths.stderr}.") from error
         if isinstance(answer, StudyError):

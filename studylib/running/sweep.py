@@ -12,8 +12,9 @@ from studylib.backends import always_compiles
 from studylib.datasets import fashion_mnist, images
 from studylib.datasets.dataset import Dataset
 from studylib.errors import MOST_VALUES, StudyError, one_of, whole_number
-from studylib.models import catalogue, user_files
+from studylib.models import catalogue, naming, user_files
 from studylib.profiles import PROFILES
+from studylib.running import hardware
 from studylib.trial import PRECISIONS, Device, Knobs, Trial
 
 T = TypeVar("T")
@@ -72,6 +73,8 @@ class Target:
     def trial(self, model: str, knobs: Mapping[str, object] | None = None, **settings: Any) -> Trial:
         """A built-in model's trial. `settings` are fields of `Trial`."""
         resolved = catalogue.resolve_knobs(model, knobs or {})
+        if settings.get("backend", self.backend) not in naming.able_backends(model) and self.measures:
+            raise StudyError(f"{model} is built only in Keras. Use the backend {backends.DEFAULT}.")
         return self._trial(model, resolved, {"optimizer": catalogue.MODELS[model].optimizer} | settings)
 
     def any_model(
@@ -84,20 +87,37 @@ class Target:
         optimizer: str | None = None,
         **settings: Any,
     ) -> Trial:
-        """A built-in model's name, a `.keras` file or `file.py:function`."""
+        """Any model that `studylib measure` takes, on the target's backend or else on the one that it is written for.
+
+        The setting `compile` means XLA, or torch.compile.
+        """
         if optimizer:
             settings["optimizer"] = one_of("optimizer", optimizer, catalogue.OPTIMIZERS)
-        if not user_files.is_own(model):
-            if custom_objects or input_shape or loss:
-                raise StudyError(f"{model} is built in, and takes no custom objects, input shape or loss. Drop them.")
-            return self.trial(model, knobs, **settings)
-        if knobs:
-            raise StudyError(f"{model} has no knobs. Drop --set, or write a function for each variant.")
         if self.study:  # Jupyter works in the notebook's folder, and papermill does not
             model, custom_objects = _beside_notebook(model), custom_objects and _beside_notebook(custom_objects)
-        name, described, files = user_files.describe(model, custom_objects, input_shape, loss)
-        trial = self._trial(name, described, {"optimizer": "own", **files, **settings})
-        return replace(trial, xla_if_able=trial.xla and "xla" not in settings and not always_compiles(trial.backend))
+        backend = settings["backend"] = self.backend_for(model, settings.get("backend"))
+        if (compiles := settings.pop("compile", None)) is not None and backend in backends.KERAS:
+            settings["xla"] = compiles
+        elif compiles:
+            knobs = {**(knobs or {}), "compiled": compiles}
+        name, described, own = naming.describe(model, backend, knobs or {}, custom_objects, input_shape, loss)
+        trial = self._trial(name, described, own | settings)
+        is_default = user_files.is_own(model) and "xla" not in settings and not always_compiles(backend)
+        return replace(trial, xla_if_able=trial.xla and is_default)
+
+    def backend_for(self, model: str, asked: str | None) -> str:
+        able = naming.able_backends(model, asked)
+        if asked and asked not in able:
+            twin = f", or name PyTorch's own, such as torchvision:{model}" * (not user_files.is_own(model))
+            raise StudyError(f"{model} does not run on {asked}. Give --backend {able[0]}{twin}.")
+        usable = [name for name in (asked or self.backend, *able) if name in able and name in self.device.backends]
+        if usable or not self.measures:
+            return [*usable, *able][0]
+        if able[0] not in hardware.installed_backends():
+            raise StudyError(f"{model} needs {backends.title(able[0])}. {backends.install_hint(able[0])}")
+        raise StudyError(
+            f"{model} needs {backends.title(able[0])}, which cannot use {self.device.name}. Try --device cpu."
+        )
 
     def _trial(self, model: str, knobs: Knobs, settings: dict[str, Any]) -> Trial:
         backend = settings.get("backend", self.backend)
@@ -145,10 +165,14 @@ class Target:
                 f"{trial.n_replicas} replicas are more than {self.device.name} holds. "
                 f"Choose from 1 to {self.device.max_replicas}."
             )
-        if trial.global_batch_size % trial.n_replicas:
+        if trial.global_batch_size % trial.all_replicas:
             raise StudyError(
                 f"A batch of {trial.batch_size} cannot be split over {trial.n_replicas} replicas. "
                 f"Choose a multiple of {trial.n_replicas}."
+            )
+        if trial.xla and trial.backend not in backends.KERAS:
+            raise StudyError(
+                f"{backends.title(trial.backend)} is not run under XLA. Give --compile for its own compiler."
             )
         if always_compiles(trial.backend) and not trial.xla:
             other = backends.those(lambda backend: not backend.always_compiles)[0]
@@ -194,16 +218,21 @@ def cross_product(
     batch_sizes: Sequence[object],
     precisions: Sequence[str],
     replicas: Sequence[object] | None = None,
+    nodes: Sequence[int] = (1,),
     **settings: Any,
 ) -> list[Trial]:
     """Every combination, as `studylib measure` takes them."""
+    target = replace(target, backend=target.backend_for(model, settings.get("backend")))
     counts = [whole_number("The number of replicas", n) for n in replicas or [target.whole_device]]
     if counts != [target.whole_device]:
         settings = {"pinned": target.is_cpu, "xla": always_compiles(target.backend)} | settings
+    elif max(nodes) > 1:
+        settings = {"xla": always_compiles(target.backend)} | settings
     axes: dict[str, Sequence[Any]] = {
         "batch_size": [whole_number("The batch size", size) for size in batch_sizes],
         "precision": precisions,
         "n_replicas": counts,
+        "n_nodes": nodes,
     }
     check_size(*map(len, (*knobs.values(), *axes.values())))
     return [

@@ -1,14 +1,18 @@
 """The jobs that a worker process does. Each process does one, and exits."""
 
+import contextlib
 import importlib
 import os
 import re
 import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from studylib import host
-from studylib.backends import DEFAULT, backend_module, failures
+from studylib.backends import DEFAULT, PYTORCH, backend_module, failures
 from studylib.errors import StudyError, TrialFailed
+from studylib.models import hubs, local_files
 from studylib.trial import Trial
 
 
@@ -25,6 +29,17 @@ def do(job: str, payload: dict[str, Any], backend: str = DEFAULT) -> dict[str, A
         # A framework may put a whole stack trace between the error's name and its cause.
         status, reason = failures.status(text), text if len(text) < 500 else f"{text[:150]} ... {text[-350:]}"
     return {"status": status, "reason": reason, **({"value": found} if found else {})}
+
+
+def import_libraries(payload: dict[str, Any]) -> None:
+    """Before the fork, so that their seconds are spent once and not in every trial."""
+    if payload.get("backend") != PYTORCH:
+        return
+    source = payload["paths"].get("model")
+    used = local_files.imports(Path(source)) if source else {hubs.LIBRARIES.get(hubs.split(payload["model"])[0])}
+    for library in used & set(hubs.LIBRARIES.values()):
+        with contextlib.suppress(Exception):  # the worker meets it again, and reports it
+            importlib.import_module("transformers.modeling_utils" if library == "transformers" else str(library))
 
 
 def _accelerators(_payload: dict[str, Any], backend: Any, _found: dict[str, Any]) -> dict[str, Any]:
@@ -48,22 +63,27 @@ def _task(trial: Trial) -> Any:
 def _with_stepper(trial: Trial, backend: Any, found: dict[str, Any]) -> dict[str, Any]:
     start = time.perf_counter()
     stepper = backend.BackendStepper(trial)
-    found |= {"precision": stepper.precision, "notes": list(stepper.notes)}
+    found |= {"precision": stepper.precision, "notes": list(stepper.notes), **stepper.facts()}
+    if trial.task == "cost" and stepper.fixed_batch:
+        found["batch_size"] = stepper.fixed_batch * trial.n_replicas // trial.devices_a_host
+        trial = replace(trial, batch_size=found["batch_size"])
     measurement = {"build_s": time.perf_counter() - start, "parameters": stepper.parameters()}
     if stepper.steps_an_update > 1:
         measurement["steps_an_update"] = stepper.steps_an_update
     if trial.task not in ("latency", "capacity"):
         measurement |= stepper.cost(trial.global_batch_size)
     try:
-        return measurement if trial.task == "cost" else measurement | _task(trial).measure(trial, stepper)
+        measurement |= {} if trial.task == "cost" else _task(trial).measure(trial, stepper)
     except Exception as error:
         stepper.explain(error)
         raise
+    peak = stepper.peak_device_bytes() if trial.task != "cost" else None
+    return measurement | ({"peak_device_bytes": peak} if peak else {})
 
 
 def _confine(trial: Trial) -> None:
     """Shows the backend only the trial's cores and cards. This must precede its first use of a device."""
-    cards = range(trial.device_index, trial.device_index + trial.n_devices) if trial.device_kind == "gpu" else ()
+    cards = range(trial.device_index, trial.device_index + trial.n_replicas) if trial.device_kind == "gpu" else ()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     ids = [visible.split(",")[card].strip() if visible else str(card) for card in cards]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids) or "-1"
@@ -71,6 +91,8 @@ def _confine(trial: Trial) -> None:
         if not hasattr(os, "sched_setaffinity"):
             raise TrialFailed("unsupported", "A CPU scaling series pins cores, which needs Linux.")
         os.sched_setaffinity(0, host.allowed_cores()[: trial.n_replicas])
+    if trial.device_kind == "cpu" and (parts := trial.processes_a_host) > 1 and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, host.allowed_cores()[trial.rank % parts :: parts] or host.allowed_cores())
 
 
 JOBS = {"accelerators": _accelerators, "trial": _trial}

@@ -1,7 +1,9 @@
 """A clock with the synchronisation inside it, and the check that counted steps were taken."""
 
 import math
+import signal
 import time
+from collections import deque
 from collections.abc import Callable
 
 from studylib.backends.stepper import Stepper
@@ -10,21 +12,35 @@ from studylib.timing.windows import Window
 
 # The loss scale halves from 2**15 with each skipped update; by now it is far below 1.
 MOST_SKIPS_IN_A_ROW = 30
+STALL_S, STALL_FACTOR = 20, 10  # a window that takes that much longer than the last ones has a rank that hangs
 
 
 class StepClock:
-    def __init__(self, stepper: Stepper, take: Callable[[int], None], may_skip: bool) -> None:
+    def __init__(
+        self, stepper: Stepper, take: Callable[[int], None], may_skip: bool, among_ranks: bool = False
+    ) -> None:
+        self._among_ranks = among_ranks
         self._stepper, self._take, self._may_skip = stepper, take, may_skip
         self._skipped_in_a_row = 0
         self.loss = math.nan
+        self._latest_step_s: deque[float] = deque(maxlen=2)
 
     def __call__(self, steps: int) -> Window:
         self._stepper.synchronise()
         before = self._stepper.updates()
+        if self._among_ranks and self._latest_step_s:
+            # The signal ends the process even while it waits inside a collective.
+            signal.alarm(math.ceil(STALL_S + STALL_FACTOR * steps * max(self._latest_step_s)))
+        self._stepper.slowest(0.0)
         start = time.perf_counter()
         self._take(steps)
         self.loss = self._stepper.synchronise()
-        window = Window(time.perf_counter() - start, steps, self._stepper.updates() - before)
+        # Every rank gets the same time, and so makes the same choices of how to go on.
+        seconds = self._stepper.slowest(time.perf_counter() - start)
+        if self._among_ranks:
+            signal.alarm(0)
+        self._latest_step_s.append(seconds / steps)
+        window = Window(seconds, steps, self._stepper.updates() - before)
         self._check(window)
         return window
 

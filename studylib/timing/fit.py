@@ -32,4 +32,4 @@ def measure(trial: Trial) -> dict[str, Any]:
     while len(windows) < FEWEST_WINDOWS or sum(window.seconds for window in windows) < budget.total_s / 2:
         windows += (last := longer_epoch(last))
     ran = {"parameters": fitter.parameters, "precision": fitter.precision, "xla": fitter.xla}
-    return ran | {"compile_s": compile_s, "windows": windows, "other_load": load.share()}
+    return ran | fitter.facts | {"compile_s": compile_s, "windows": windows, "other_load": load.share()}

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from studylib import profiles
-from studylib.backends import always_compiles, backend_module
+from studylib.backends import KERAS, always_compiles, backend_module
 from studylib.timing.windows import OtherLoad, Window, warm_up
 from studylib.trial import Trial
 
@@ -39,7 +39,7 @@ def measure(trial: Trial) -> dict[str, Any]:
     rates = {}
     for side in _SIDES[trial.device_kind][: {"smoke": 1, "quick": 2}.get(trial.profile)]:
         matrix = rng.standard_normal((side, side), dtype=np.float32).astype(_DTYPES.get(trial.precision, np.float32))
-        for xla in (True,) if always_compiles(trial.backend) else (False, True):
+        for xla in (True,) if always_compiles(trial.backend) else (False, *[True] * (trial.backend in KERAS)):
             rate = 2 * side**3 * best_rate(backend.kernel(devices, backend.KERNELS["product"], matrix, matrix, xla=xla))
             rates[f"{side}{', XLA' * xla}"] = rate
         if max(rates.values()) < side**3:

@@ -22,7 +22,7 @@ class PowerMeter:
         self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
         self._missing = ""
         try:
-            self._sensor = open_sensor(trial.device_kind, trial.n_devices)
+            self._sensor = open_sensor(trial.device_kind, trial.devices_a_host)
         except NoSensor as reason:
             self._missing = str(reason)
         # How long timing must last for the reading to be of this trial's work.

@@ -31,7 +31,7 @@ def fed_steps(stepper: Stepper, batches: Iterator[Batch]) -> Callable[[int], Non
 
 def compiled_clock(trial: Trial, stepper: Stepper, take: Callable[[int], None]) -> tuple[StepClock, float]:
     """A clock whose step has been compiled and has applied an update, and the seconds that took."""
-    clock = StepClock(stepper, take, may_skip=stepper.precision == "mixed_float16")
+    clock = StepClock(stepper, take, stepper.precision == "mixed_float16", among_ranks=trial.n_processes > 1)
     seconds = 0.0
     while stepper.updates() < stepper.steps_an_update:
         seconds += clock(1).seconds
@@ -45,7 +45,7 @@ def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
     steps += -steps % stepper.steps_an_update  # so that each window holds its share of updates
     load = OtherLoad()
     with PowerMeter(trial) as meter:
-        windows = time_windows(clock, steps, budget, meter.shortest_s)
+        windows = time_windows(clock, steps, budget, stepper.slowest(meter.shortest_s))
     return {
         "compile_s": compile_s,
         "warm_up_s": warm_up_s,

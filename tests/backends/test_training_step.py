@@ -1,11 +1,16 @@
-"""The timed step really trains."""
+"""The contract of every backend: the timed step really trains, alone, replicated and across hosts."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import TINY_FC, in_workers
+from helpers import EACH_BACKEND, TINY_FC, in_workers
 
 from studylib import host
+from studylib.datasets.fashion_mnist import DIGITS
+from studylib.models import sizes
 from studylib.timing.windows import within_epoch
+from studylib.trial import Schedule
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +25,7 @@ AGAINST_FIT = {
 REPLICATED = ("fc", "fc with xla", "loss scaling")
 
 
-@pytest.fixture(scope="module", params=["tensorflow", "jax"])
+@pytest.fixture(scope="module", params=EACH_BACKEND)
 def outcomes(request):
     calls = {}
     for name, settings in AGAINST_FIT.items():
@@ -29,6 +34,9 @@ def outcomes(request):
         calls[f"{name}, fit"] = ("updates_by_fit", settings)
         if name in REPLICATED:
             calls[f"{name}, two"] = ("updates_by_harness", settings | {"n_replicas": 2})
+    calls["hosts"] = ("updates_by_harness", FC | {"backend": request.param, "n_nodes": 2, "batch_size": 4})
+    if request.param == "torch":
+        calls["sharded"] = ("updates_by_harness", calls["fc, two"][1] | {"tuning": {"sharding": "fsdp"}})
     return in_workers(request.param, "training", calls)
 
 
@@ -37,7 +45,8 @@ def assert_same_training(ours, theirs, name):
     assert ours["updates"] == 3
     assert np.linalg.norm(theirs["change"]) > 0.001
     assert np.linalg.norm(np.subtract(ours["change"], theirs["change"])) < tolerance * np.linalg.norm(theirs["change"])
-    assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance)
+    # A PyTorch rank knows only its own examples' loss.
+    assert (ours["loss"] + ours.get("other", ours)["loss"]) / 2 == pytest.approx(theirs["loss"], rel=tolerance)
 
 
 @pytest.mark.parametrize("name", AGAINST_FIT)
@@ -50,9 +59,34 @@ def test_two_replicas_match_one_at_the_same_global_batch(outcomes, name):
     assert_same_training(outcomes[f"{name}, two"], outcomes[name], name)
 
 
+def test_two_ranks_hold_the_weights_of_one_on_the_joined_batch(outcomes):
+    for ranks in (outcomes[name] for name in ("hosts", "sharded") if name in outcomes):
+        assert_same_training(ranks, outcomes["fc"], "fc")
+        assert ranks["change"] == ranks["other"]["change"]
+        assert ranks["slowest"] == ranks["other"]["slowest"] == 2
+
+
+@pytest.mark.parametrize("backend", EACH_BACKEND)
+def test_every_task_gives_its_row(bench, cpu, backend):
+    trial = cpu.trial("fc", TINY_FC, backend=backend, batch_size=8)
+    digits = cpu.trial("small_cnn", {"image": 8}, backend=backend, data="arrays", **DIGITS.settings())
+    tasks = [replace(trial, task=task) for task in ("throughput", "fit", "latency", "ops", "capacity")]
+    step, fit, latency, ops, _, learnt = found = bench.run(
+        [*tasks, replace(digits, task="convergence", schedule=Schedule(2))]
+    )
+    assert [row["status"] for row in found] == ["ok"] * 6, [row["reason"] for row in found]
+    assert all(0 < row["low"] <= row["examples_per_second"] <= row["high"] for row in (step, fit, latency))
+    assert step["parameters"] == step["trainable_parameters"] == sizes.fc_parameters(TINY_FC)
+    assert step["matrix_flops_per_step"] == sizes.fc_matrix_flops(TINY_FC, 8)
+    assert step["peak_host_bytes"] > 1e7 and ("power_missing" in step or step["power_w"] > 0)
+    assert "matrix product" in [op["op"] for op in ops["ops"]]
+    assert learnt["accuracy"] > 0.5
+
+
+@pytest.mark.parametrize("backend", EACH_BACKEND)
 @pytest.mark.skipif(host.usable_cores() < 2, reason="needs two cores")
-def test_a_scaling_series_pins_cores_and_grows_the_batch(bench, cpu):
-    one, two = bench.run(cpu.scaling_series(cpu.trial("fc", TINY_FC), 8, [1, 2]))
+def test_a_scaling_series_pins_cores_and_grows_the_batch(bench, cpu, backend):
+    one, two = bench.run(cpu.scaling_series(cpu.trial("fc", TINY_FC, backend=backend), 8, [1, 2]))
     assert (one["status"], one["cpu_cores"], one["global_batch_size"]) == ("ok", 1, 8)
     assert (two["status"], two["cpu_cores"], two["global_batch_size"], two["n_devices"]) == ("ok", 2, 16, 1)
 

@@ -1,13 +1,16 @@
-"""Test code that needs Keras. It stays out of pytest's process, as it stays out of a notebook's."""
+"""Test code that needs a framework. It stays out of pytest's process, as it stays out of a notebook's."""
 
 import gc
 import importlib
 import json
 import multiprocessing
+import os
 import sys
 
 gc.disable()  # each process is short-lived, and collecting would take half its time
-importlib.import_module("tensorflow")  # once, before the forks
+importlib.import_module(
+    "torch._dynamo" if os.environ["KERAS_BACKEND"] == "torch" else "tensorflow"
+)  # once, before the forks
 module = importlib.import_module(f"in_worker.{sys.argv[1]}")
 results = {}
 for key, (function, arguments) in json.load(sys.stdin).items():

@@ -2,7 +2,9 @@ import os
 import shutil
 
 import pytest
-from helpers import ROOT, json_lines, studylib
+from helpers import ROOT, json_lines, studylib, without
+
+from studylib.running.hardware import installed_backends
 
 pytestmark = pytest.mark.slow
 
@@ -10,12 +12,6 @@ pytestmark = pytest.mark.slow
 def checked(expect=0, **options):
     found = json_lines(studylib("check", "--json", expect=expect, **options).stdout)
     return {(line["device"], line["backend"], line["check"]): line["status"] for line in found}
-
-
-def without_tensorflow(folder):
-    """An environment in which no process finds or imports it."""
-    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
-    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def test_it_passes_here_and_what_is_missing_is_absent():
@@ -28,7 +24,7 @@ def test_it_passes_here_and_what_is_missing_is_absent():
         "matrix product",
         "out of memory",
     ]
-    assert {found["cpu", backend, check] for backend in ("tensorflow", "jax") for check in checks} == {"passed"}
+    assert {found["cpu", backend, check] for backend in installed_backends() for check in checks} == {"passed"}
 
 
 def test_with_jax_alone_it_fails_just_where_the_wait_is_taken_away(tmp_path):
@@ -39,7 +35,7 @@ def test_with_jax_alone_it_fails_just_where_the_wait_is_taken_away(tmp_path):
     wait = "jax.block_until_ready(self._state)\n        return float(self._loss)"
     assert wait in backend.read_text()
     backend.write_text(backend.read_text().replace(wait, "return 1.0"))
-    found = checked(expect=1, cwd=tmp_path, env=without_tensorflow(tmp_path))
+    found = checked(expect=1, cwd=tmp_path, env=without(tmp_path, "tensorflow", "torch"))
     assert [key for key in found if found[key] == "failed"] == [("cpu", "jax", "timing waits for the device")]
     assert (found["cpu", "tensorflow", "backend"], found["cpu", "jax", "step in float32"]) == ("absent", "passed")
 
@@ -47,6 +43,13 @@ def test_with_jax_alone_it_fails_just_where_the_wait_is_taken_away(tmp_path):
 def test_measure_works_with_jax_alone(tmp_path):
     model = f"{ROOT}/tests/cases/accumulation.py:build"
     done = studylib(
-        "measure", model, "--profile", "smoke", "--json", "--out", tmp_path, env=without_tensorflow(tmp_path)
+        "measure",
+        model,
+        "--profile",
+        "smoke",
+        "--json",
+        "--out",
+        tmp_path,
+        env=without(tmp_path, "tensorflow", "torch"),
     )
     assert [(row["backend"], row["status"]) for row in json_lines(done.stdout)] == [("jax", "ok")]

@@ -1,4 +1,4 @@
-"""Against a real one-node Slurm on loopback, started here in the foreground."""
+"""Against a real Slurm with two nodes on loopback, started here in the foreground."""
 
 import getpass
 import os
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import STUDYLIB, json_lines, studylib, wait_for
+from helpers import STUDYLIB, free_port, json_lines, studylib, wait_for
 
 from studylib.errors import StudyError
 from studylib.results import table
@@ -19,16 +19,15 @@ PATH = f"{os.environ['PATH']}:/usr/sbin"
 CONF = """ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -38,15 +37,12 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
-PartitionName=first Nodes=ALL Default=YES State=UP
-PartitionName=second Nodes=ALL State=UP
+NodeName=a NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2
+NodeName=b NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2
+PartitionName=first Nodes=a Default=YES State=UP
+PartitionName=second Nodes=a State=UP
+PartitionName=both Nodes=a,b State=UP
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def slurm_says(*command):
@@ -61,13 +57,13 @@ def slurm():
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
         folder = Path(scratch)
         folder.chmod(0o755)
-        for name in ("state", "spool"):
+        for name in ("state", "spool-a", "spool-b"):
             (folder / name).mkdir()
         (folder / "key").write_bytes(os.urandom(64))
         (folder / "key").chmod(0o600)
         conf = CONF.format(
             host=socket.gethostname().partition(".")[0],
-            ports=[free_port(), free_port()],
+            ports=[free_port() for _ in range(3)],
             user=getpass.getuser(),
             folder=folder,
         )
@@ -88,7 +84,10 @@ def slurm():
             ]
             try:
                 wait_for((folder / "munge.socket").exists)
-                for command in ([programs["slurmctld"], "-D"], [programs["slurmd"], "-D"]):
+                for command in (
+                    [programs["slurmctld"], "-D"],
+                    *([programs["slurmd"], "-D", "-N", node] for node in "ab"),
+                ):
                     daemons.append(subprocess.Popen(command, stdout=log, stderr=log))
                 wait_for(
                     lambda: "idle" in slurm_says("sinfo", "--noheader") or any(d.poll() is not None for d in daemons),
@@ -129,6 +128,15 @@ def test_a_sweep_over_two_partitions_resumes_a_cancelled_job(slurm, tmp_path):
         f"#SBATCH --{flag}" in scripts
         for flag in ("partition=first", "partition=second", "array=0-1", "ntasks-per-node=1")
     )
+
+
+def test_a_trial_on_two_nodes_is_one_job_and_one_row(slurm, tmp_path):
+    (tmp_path / "cluster.yml").write_text("nodes: {pair: {partition: both}}")
+    sweep = "measure", "fc", "--set", "nodes=8", "--nodes", "1,2", "--profile", "smoke", "--slurm", "cluster.yml"
+    studylib(*sweep, cwd=tmp_path, timeout=400)
+    stored = table.stored(tmp_path / "output" / "results")
+    assert sorted(stored[["status", "n_nodes", "global_batch_size"]].values.tolist()) == [["ok", 1, 64], ["ok", 2, 128]]
+    assert "#SBATCH --nodes=2" in "".join(script.read_text() for script in tmp_path.glob("output/slurm/*.sh"))
 
 
 def test_a_partition_that_does_not_exist_is_one_message(slurm, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from studylib import profiles
-from studylib.backends import always_compiles
+from studylib.backends import KERAS, always_compiles
 from studylib.datasets import fashion_mnist
 from studylib.errors import whole_number
 from studylib.models import sizes
@@ -166,9 +166,9 @@ def comparisons(target: Target, families: list[str]) -> list[Trial]:
     other_format = "mixed_bfloat16" if target.is_cpu else "float32"
     for trial in [first] if brief else small.values():
         trials += [trial, replace(trial, precision=other_format)]
-        if not always_compiles(trial.backend):
+        if trial.backend in KERAS and not always_compiles(trial.backend):
             trials.append(replace(trial, xla=not trial.xla))
-        others = set(target.device.backends) - {trial.backend}
+        others = set(target.device.backends) & set(KERAS) - {trial.backend}
         trials += [replace(trial, backend=backend, xla=True) for backend in others if not smoke]
     return [*profiled[: 1 if smoke else None], *repeated(distinct(trials), 2 if target.real_sizes and not brief else 1)]
 

@@ -8,7 +8,7 @@ from studylib.advice.search import tune
 from studylib.errors import StudyError, positive_number, tell, whole_number
 from studylib.models.catalogue import OPTIMIZERS, workload
 from studylib.running.bench import Bench, LocalBench, checked_cost
-from studylib.running.parameters import Options, choice, duration, text, usual
+from studylib.running.parameters import Options, choice, duration, knobs, text, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
 from studylib.trial import Trial
@@ -22,6 +22,8 @@ def own_trial(target: Target, options: Options) -> Trial:
         last_request.written(Path(options["out"])).check([last_request.FILE])
     return target.any_model(
         options["model"] or EXAMPLE_MODEL,
+        options.get("knobs"),
+        backend=None if options["backend"] == "auto" else options["backend"],
         **{name: options.get(name) for name in ("custom_objects", "input_shape", "loss", "optimizer")},
     )
 
@@ -53,6 +55,7 @@ def check_builds(options: Options) -> None:
 PARAMETERS = usual(
     "model", "budget", "batch_size", custom_objects=text, input_shape=text, loss=text, optimizer=choice(OPTIMIZERS),
     examples=whole_number, epochs=positive_number, deadline=duration, max_batch_size=whole_number,
+    knobs=knobs,
 )  # fmt: skip
 PROTOCOL = Protocol(
     plan, PARAMETERS, follow_up, question="Where should I train my own model?", position=80,

@@ -1,20 +1,23 @@
 """Which model and job the reader is asking about, and the advice for them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from studylib import advice
+from studylib import advice, backends
 from studylib.advice import Advice, last_request
 from studylib.advice.ranking import Job
 from studylib.errors import StudyError
-from studylib.models import catalogue, user_files
+from studylib.models import catalogue
 from studylib.results import table
 from studylib.running.parameters import Options
+from studylib.running.sweep import Target
 from studylib.studies.lab import Study, carried_out
-from studylib.studies.your_model import EXAMPLE_JOB, PROTOCOL
+from studylib.studies.your_model import EXAMPLE_JOB, PROTOCOL, own_trial
+from studylib.trial import Device
 
 
 def advise(
@@ -23,7 +26,7 @@ def advise(
     """Searches this machine's settings, then ranks devices. `options` are the `your_model` notebook's parameters."""
     shapes = input_shape if isinstance(input_shape, str) else ";".join(input_shape)
     given = {"model": model, "examples": examples, "epochs": epochs, "input_shape": shapes or None, **options}
-    texts = {name: str(value) for name, value in given.items() if value is not None}
+    texts = {name: value if name == "knobs" else str(value) for name, value in given.items() if value is not None}
     study = carried_out("your_model", texts)
     found = advice_for(replace(study, reference=study.reference.iloc[:0]), keep_paths=True)
     if found is None:
@@ -36,7 +39,7 @@ def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
     options: Options = dict.fromkeys(PROTOCOL.parameters) | study.options
     costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"])
     if options["model"]:
-        costs = _of(costs, *_asked_for(options))
+        costs = _asked_for(costs, options)
     elif last := last_request.recall(Path(options["out"]), PROTOCOL.parameters):
         model, kept = last
         if len(asked := _of(costs, *model)):
@@ -55,14 +58,14 @@ def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
 
 
 def _of(costs: pd.DataFrame, workload: str, optimizer: str) -> pd.DataFrame:
-    return costs[(costs.workload == workload) & (costs.optimizer == optimizer)]
+    """A library's model leaves its own image size out of its workload, though the reader may have given it."""
+    alike = costs.workload == workload
+    if image := re.search(r"image=(\d+)(, )?", workload):
+        alike |= (costs.image == int(image[1])) & (costs.workload == workload.replace(image[0], "").removesuffix("()"))
+    return costs[alike & (costs.optimizer == optimizer)]
 
 
-def _asked_for(options: Options) -> tuple[str, str]:
-    """The workload and the optimizer."""
-    model = options["model"]
-    if user_files.is_own(model):
-        name, knobs, _ = user_files.describe(model, options["custom_objects"], options["input_shape"], options["loss"])
-        return catalogue.workload(name, knobs), options["optimizer"] or "own"
-    entry = catalogue.MODELS[model]
-    return catalogue.workload(model, entry.defaults), options["optimizer"] or entry.optimizer
+def _asked_for(costs: pd.DataFrame, options: Options) -> pd.DataFrame:
+    trial = own_trial(Target(Device("cpu", "", 1), backends.DEFAULT, "quick", "your_model", measures=False), options)
+    in_pytorch = (costs.backend == backends.PYTORCH) == (trial.backend == backends.PYTORCH)
+    return _of(costs[in_pytorch], catalogue.workload(trial.model, trial.knobs), trial.optimizer)

@@ -1,0 +1,121 @@
+"""The lines that give a user's own script the settings of a measured run."""
+
+from typing import Any
+
+import pandas as pd
+
+from studylib import backends
+from studylib.models import hubs
+
+_KERNELS = {"eager": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
+_FUNCTIONS = ("cross_entropy", "mse_loss", "l1_loss", "binary_cross_entropy_with_logits")
+
+
+def _is_set(row: Any, name: str) -> bool:
+    return bool(pd.notna(value := row.get(name)) and value)
+
+
+def for_keras(fit: Any) -> str:
+    backend = backends.REGISTRY[fit.backend]
+    lines = ["import os", f'os.environ["KERAS_BACKEND"] = "{fit.backend}"  # before importing Keras']
+    lines += [*backend.cpu_lines * (fit.device_kind == "cpu"), "import keras", *backend.fit_lines]
+    if _is_set(fit, "version") and ".py:" not in fit.model:
+        policy = fit.precision if fit.precision.startswith("mixed") else "float32"
+        remark = "after loading the model: a saved layer keeps its own precision"
+        lines.append(f'for layer in model._flatten_layers(): layer.dtype_policy = "{policy}"  # {remark}')
+    elif fit.precision.startswith("mixed"):
+        lines.append(f'keras.mixed_precision.set_global_policy("{fit.precision}")  # before building the model')
+    xla, steps = bool(fit.xla), f"{fit.steps_per_execution:.0f}"
+    if _is_set(fit, "own_train_step"):
+        lines.append(f"model.jit_compile, model.steps_per_execution = {xla}, {steps}  # after your own compile")
+    else:
+        lines.append(f"model.compile(optimizer, loss, jit_compile={xla}, steps_per_execution={steps})")
+    return "\n".join([*lines, f"model.fit(x, y, batch_size={fit.batch_size:.0f})"])
+
+
+def for_pytorch(fit: Any) -> str:
+    """They take a `model` and a `loader`, and a `loss_fn` where the user gave one."""
+    return "\n".join(["import torch", *_model_lines(fit), *_optimizer_lines(fit), *_loop_lines(fit)])
+
+
+def _half(fit: Any) -> str:
+    return f"torch.{fit.precision.removeprefix('mixed_')}" if fit.precision.startswith("mixed") else ""
+
+
+def _model_lines(fit: Any) -> list[str]:
+    is_transformers = _is_set(fit, "head")
+    lines = [f'device = "{"cuda" if fit.device_kind == "gpu" else "cpu"}"']
+    if fit.device_kind == "gpu":
+        lines.append(
+            f"torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = {fit.precision == 'tf32'}"
+        )
+        lines.append("torch.backends.cudnn.benchmark = True")
+    else:
+        lines.append("torch.set_flush_denormal(True)")
+    if fit.attention == "eager" and is_transformers:
+        lines.append('model.set_attn_implementation("eager")')
+    elif fit.attention in _KERNELS:
+        lines.append("from torch.nn.attention import SDPBackend, sdpa_kernel")
+        lines.append(f"(kernel := sdpa_kernel(SDPBackend.{_KERNELS[fit.attention]})).__enter__()")
+    if fit.checkpointing and is_transformers:
+        lines.append('model.gradient_checkpointing_enable({"use_reentrant": False})')
+    elif fit.checkpointing and hubs.split(fit.model)[0] == "timm":
+        lines.append("model.set_grad_checkpointing()")
+    elif fit.checkpointing:
+        lines.append("from studylib.models.pytorch.build import checkpoint; checkpoint(model)")
+    if _is_set(fit, "lora"):
+        lines.append(f"# The model already has its adapters: peft.get_peft_model, with r={fit.lora:.0f}.")
+        if _half(fit):
+            lines.append("for weight in (w for w in model.parameters() if w.ndim > 1 and not w.requires_grad):")
+            lines.append(f"    weight.data = weight.data.to({_half(fit)})")
+    return [*lines, f"model = model.to(device{_layout(fit)}).train()"]
+
+
+def _layout(fit: Any) -> str:
+    return ", memory_format=torch.channels_last" * (fit.layout == "channels_last")
+
+
+def _optimizer_lines(fit: Any) -> list[str]:
+    name = fit.optimizer_class if fit.optimizer_class.isidentifier() else "AdamW"
+    options = {"SGD": ", lr=0.01, momentum=0.9, nesterov=True", "RMSprop": ", momentum=0.9"}.get(name, ", lr=1e-4")
+    options += ", fused=True" * bool(fit.fused)
+    lines = [f"optimizer = torch.optim.{name}(model.parameters(){options})  # at your own rate"]
+    lines += ["scaler = torch.amp.GradScaler(device)"] * (fit.precision == "mixed_float16")
+    return lines + ["model = torch.compile(model)"] * bool(fit.compiled)
+
+
+def _loop_lines(fit: Any) -> list[str]:
+    parts = int(fit.steps_an_update) if _is_set(fit, "steps_an_update") else 1
+    if fit.loss_from == "model" and _is_set(fit, "head"):
+        batch, moved, loss = (
+            "batch",
+            "batch = {name: value.to(device) for name, value in batch.items()}",
+            "model(**batch).loss",
+        )
+    else:
+        batch, moved = "(x, y)", f"x, y = x.to(device{_layout(fit)}), y.to(device)"
+        function = f"torch.nn.functional.{fit.loss_from}" if fit.loss_from in _FUNCTIONS else "loss_fn"
+        loss = (
+            "model(x, y)  # or however your model gives its loss"
+            if fit.loss_from == "model"
+            else f"{function}(model(x), y)"
+        )
+        if fit.loss_from == "cross_entropy" and _is_set(fit, "tokens_an_example"):
+            loss = f"{function}(model(x).flatten(0, -2), y.flatten())"
+    forward = (
+        [f"with torch.autocast(device, {_half(fit)}):", f"    loss = {loss}"] if _half(fit) else [f"loss = {loss}"]
+    )
+    share, scales = f"loss / {parts}" if parts > 1 else "loss", fit.precision == "mixed_float16"
+    backward = f"scaler.scale({share})" if scales else f"({share})" if parts > 1 else share
+    update = [
+        *(["scaler.step(optimizer)", "scaler.update()"] if scales else ["optimizer.step()"]),
+        "optimizer.zero_grad()",
+    ]
+    body = [moved, *forward, f"{backward}.backward()", *_every(parts, update)]
+    body += _every(int(fit.steps_per_execution), ["last_loss = loss.item()  # waits for the device"])
+    head = f"for step, {batch} in enumerate(loader, 1):  # with batch_size={fit.batch_size:.0f}"
+    return [head, *(f"    {line}" for line in body)]
+
+
+def _every(steps: int, lines: list[str]) -> list[str]:
+    return [f"if step % {steps} == 0:", *(f"    {line}" for line in lines)] if steps > 1 else lines
