@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from recording import about_this_run, save, save_option
 from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
 
-BATCH, LENGTH, WIDTH = 2, 128, 768
+BATCH, LENGTH, WIDTH, TURNS = 2, 128, 768, 8
 
 
 def blocks(tokens: int, gradients: int = 2) -> int:
@@ -52,49 +52,65 @@ CASES = [
     ),
 ]  # fmt: skip
 PLAIN_LOOP = """
-import statistics, time, torch, {libraries}
+import sys, time, torch, {libraries}
 model = {built_by}.train()
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 images, classes = torch.randn({batch}, 3, 224, 224), torch.randint(1000, ({batch},))
 ids = torch.randint(30_000, ({batch}, {length}))
-
-def step():
+for _ in sys.stdin:
     start = time.perf_counter()
     loss = model(ids, labels=ids).loss if {is_text} else torch.nn.functional.cross_entropy(model(images), classes)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
-    return time.perf_counter() - start
-
-step(), step()
-print({batch} / statistics.median(step() for _ in range(3)))
+    print(time.perf_counter() - start, flush=True)
 """
+OUR_CLOCK = """
+import json, sys
+from studylib.backends.torch import BackendStepper
+from studylib.timing.throughput import compiled_clock, steps_on_data
+from studylib.trial import Trial
+stepper = BackendStepper(trial := Trial.from_settings(json.loads(sys.argv[1])))
+clock, _ = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
+for _ in sys.stdin:
+    print(clock(1).seconds, flush=True)
+"""
+
+
+def in_turn(ours: list[str], plain: list[str]) -> list[float]:
+    """Two live processes take a step each in turn, so both meet the same drift. Logarithms of our speed over its."""
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(ours, **pipes) as first, subprocess.Popen(plain, **pipes) as second:
+
+        def seconds(side: Any) -> float:
+            print(file=side.stdin, flush=True)
+            return float(side.stdout.readline())
+
+        return [-np.log(seconds(first) / seconds(second)) for _ in range(1 + TURNS)][1:]
 
 
 def compared(bench: Bench, case: Case, rounds: int) -> dict[str, Any]:
     trial = Target(*bench.hardware.choose("cpu", None), "quick").any_model(case.model, case.knobs, batch_size=BATCH)
+    (row,) = bench.run([trial])
     libraries = ", ".join(
         name for name in ("peft", "timm", "torchvision", "transformers") if f"{name}." in case.built_by
     )
     sizes = {"batch": BATCH, "length": LENGTH, "is_text": "length" in trial.knobs}
-    loop = [sys.executable, "-c", PLAIN_LOOP.format(built_by=case.built_by, libraries=libraries, **sizes)]
-    logs = []
-    for repeat in range(rounds):
-        before = repeat % 2 and subprocess.check_output(loop)  # first in every other round
-        (row,) = bench.run([replace(trial, repeat=repeat)])
-        logs.append(np.log(row["examples_per_second"] / float(before or subprocess.check_output(loop))))
+    plain = [sys.executable, "-c", PLAIN_LOOP.format(built_by=case.built_by, libraries=libraries, **sizes)]
+    ours = [sys.executable, "-c", OUR_CLOCK, json.dumps(asdict(trial))]
+    logs = [ratio for _ in range(rounds) for ratio in in_turn(ours, plain)]
     return {
         "model": case.model + ", lora=8" * bool(case.knobs),
         "parameters": row["parameters"],
         "published_parameters": case.parameters,
         "flops_over_formula": row["flops_per_step"] / BATCH / case.flops,
         "over_plain_loop": float(np.exp(np.mean(logs))),
-        "standard_error": float(np.std(logs, ddof=1) / np.sqrt(rounds)),
+        "standard_error": float(np.std(logs, ddof=1) / np.sqrt(len(logs))),
     }
 
 
 @click.command()
-@click.option("--rounds", default=6, show_default=True)
+@click.option("--rounds", default=2, show_default=True)
 @save_option
 def main(rounds: int, to_book: bool) -> None:
     found = []
@@ -103,7 +119,7 @@ def main(rounds: int, to_book: bool) -> None:
             found.append(compared(bench, case, rounds))
             click.echo(json.dumps(found[-1]))
         if to_book:
-            save("library_models", about_this_run(bench) | {"rounds": rounds, "models": found})
+            save("library_models", about_this_run(bench) | {"pairs": rounds * TURNS, "models": found})
 
 
 if __name__ == "__main__":

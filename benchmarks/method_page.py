@@ -122,12 +122,31 @@ def library_models(found: dict[str, Any]) -> str:
     ]
     headings = "Model", "Parameters", "Against the published count", "FLOPs against the formula", "Over a plain loop"
     about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
-    return f"Measured on {about}. ± is the standard error of {found['rounds']} rounds.\n\n{table(headings, rows)}"
+    return (
+        f"Measured on {about}. ± is the standard error of {found['pairs']} pairs of steps.\n\n{table(headings, rows)}"
+    )
+
+
+def estimates(found: dict[str, Any]) -> str:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.1%}"
+
+    def cells(row: dict[str, Any]) -> list[object]:
+        sealed = f"{share(row['sealed_median'])} of {row['sealed_runs']:,}" * bool(row["sealed_runs"])
+        counts = f"{row['runs']:,}", row["untraced"]
+        return [row["split"], *counts, share(row["median"]), share(row["mean"]), sealed, share(row["inside"])]
+
+    headings = "Runs", "Not traced", "Median error", "Mean error", "Median, sealed runs", "Inside the 90% interval"
+    return (
+        f"{table(('Left out', *headings), map(cells, found['splits']))}\n\n"
+        f"Runs that fitted their card and are said not to: {found['said_not_to_fit']}. Each whole source:\n\n"
+        f"{table(('Source', *headings), map(cells, found['sources']))}"
+    )
 
 
 def current_page() -> str:
     page = PAGE.read_text()
-    for render in (peers, trust, library_models):
+    for render in (peers, trust, library_models, estimates):
         start, end = f"<!-- Written from benchmarks/figures/{render.__name__}.json -->", "<!-- End -->"
         figures = json.loads((FIGURES / f"{render.__name__}.json").read_text())
         old = re.search(f"{start}.*?{end}", page, re.DOTALL)

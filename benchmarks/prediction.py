@@ -10,11 +10,11 @@ import pandas as pd
 from sklearn.linear_model import LinearRegression
 
 from studylib import paths
-from studylib.advice.elsewhere import cnn_evidence
 from studylib.analysis import fit_step_time, pool
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.step_time import KNOBS, MOST_RUNS
-from studylib.prediction import cnn_time
+from studylib.report import cnn_time
+from studylib.report.elsewhere import cnn_evidence
 from studylib.results import archives, published, table
 
 FITTED, DRAWS = 40, 10

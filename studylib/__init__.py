@@ -7,7 +7,19 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from studylib.api import advise, book, check, devices, fetch, import_results, kaggle, measure, read_results, run
+from studylib.api import (
+    advise,
+    book,
+    check,
+    devices,
+    estimate,
+    fetch,
+    import_results,
+    kaggle,
+    measure,
+    read_results,
+    run,
+)
 from studylib.errors import StudyError
 from studylib.moved import OldPaths
 from studylib.trial import Result, Trial
@@ -22,7 +34,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "check", "devices",
-    "draw", "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results", "run", "sections",
+    "draw", "estimate", "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results",
+    "run", "sections",
     "show", "studies", "words",
 ]  # fmt: skip
 _CLASSES = {"Lab": "studies.lab", "LocalBench": "running.bench", "Target": "running.sweep"}

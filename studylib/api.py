@@ -71,6 +71,26 @@ def measure(
     return tidy(rows)
 
 
+def estimate(
+    model: str | Path, knobs: Mapping[str, object] | None = None, *,
+    on: str | Sequence[str] | None = None, cards: Numbers | None = None, nodes: Numbers = 1,
+    network: float | str | None = None, batch_size: Numbers | None = None, precision: str | Sequence[str] | None = None,
+    compile: bool | None = None, backend: str | None = None, custom_objects: str | None = None,
+    input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
+    out: str | Path = "output",
+) -> DataFrame:  # fmt: skip
+    """Speed and memory on each device, without training: a row for each combination of the settings.
+
+    The options are the command's flags. The table's `attrs["text"]` holds it as the command prints it.
+    """
+    options: dict[str, Any] = dict(locals(), model=str(model), out=Path(out))
+    from studylib.advice import estimating
+
+    table = estimating.estimate(**options)
+    table.attrs["text"] = estimating.text(table)
+    return table
+
+
 def advise(
     model: str | Path, examples: int | str, epochs: float | str, *,
     deadline: float | str | None = None, prices: str | Path | None = None, budget: float | str | None = None,
@@ -78,9 +98,13 @@ def advise(
     input_shape: str | Sequence[str] = (), loss: str | None = None, optimizer: str | None = None,
     backend: str | None = None, device: str | None = None, profile: str = "quick", force: bool = False,
     train: bool = True, minutes: float | None = None, knobs: Mapping[str, object] | None = None,
+    on: str | Sequence[str] | None = None, cards: Numbers | None = None, precision: str | None = None,
+    spot: bool | None = None, max_cost: float | str | None = None, spend: float | str | None = None,
+    currency: str | None = None, exchange_rate: float | str | None = None, electricity: float | str | None = None,
+    hours_a_month: float | str | None = None, host_price: float | str | None = None, region: str | None = None,
     out: str | Path = "output",
 ) -> DataFrame:  # fmt: skip
-    """Searches this machine's settings, and returns a row for each device with the job's time, cost and energy.
+    """Searches this machine's settings, and returns a row for each plan with the job's time, cost and energy.
 
     The options are the command's flags; with `train` false it answers from stored results. The table's
     `attrs["text"]` holds the advice in words.
@@ -129,7 +153,7 @@ def kaggle(
 
 
 def fetch(*names: str) -> DataFrame:
-    """Downloads `archives`, `fashion_mnist` and `tf_flowers`, or those named.
+    """Downloads `archives`, `fashion_mnist`, `tf_flowers`, `evidence` and `prices`, or those named.
 
     Returns a row for each, with its `path`, or the `problem` that kept it from arriving.
     """

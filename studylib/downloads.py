@@ -15,8 +15,11 @@ class Offline(StudyError):
     """There is no point in trying the next download."""
 
 
-def download(url: str, checksum: str, target: Path) -> Path:
-    """`target`, downloaded unless it is already there with that checksum: a SHA-256, or `md5:...`."""
+def download(url: str, checksum: str | None, target: Path) -> Path:
+    """`target`, downloaded unless it is already there with that checksum: a SHA-256, or `md5:...`.
+
+    Without one, `target` must not exist yet.
+    """
     if os.environ.get("STUDYLIB_OFFLINE"):
         if target.is_file():
             return target
@@ -29,7 +32,7 @@ def download(url: str, checksum: str, target: Path) -> Path:
         raise Offline(f"{target.name} was not downloaded: pooch is not installed.") from error
 
     # Our own downloads arrive whole, so a file that differs is somebody else's.
-    if os.path.lexists(target) and not (target.is_file() and pooch.hashes.hash_matches(target, checksum)):
+    if os.path.lexists(target) and not (target.is_file() and checksum and pooch.hashes.hash_matches(target, checksum)):
         raise StudyError(f"{target} is not the file that belongs there. Move it, or set STUDYLIB_CACHE elsewhere.")
     pooch.get_logger().setLevel("ERROR")
     downloader = pooch.HTTPDownloader(timeout=(CONNECT_TIMEOUT_S, READ_TIMEOUT_S))

@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 
+from studylib.catalogue import skypilot
 from studylib.datasets import fashion_mnist, images
 from studylib.downloads import Offline
 from studylib.errors import StudyError, one_of, tell
-from studylib.results import archives
+from studylib.results import archives, evidence
 
-FETCHERS = {"archives": archives.fetch, "fashion_mnist": fashion_mnist.fetch, "tf_flowers": images.fetch_flowers}
+FETCHERS = {
+    "archives": archives.fetch,
+    "fashion_mnist": fashion_mnist.fetch,
+    "tf_flowers": images.fetch_flowers,
+    "evidence": evidence.fetch,
+    "prices": skypilot.fetch,
+}
 
 
 def fetch_each(names: Sequence[str] = ()) -> list[dict[str, object]]:

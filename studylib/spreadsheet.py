@@ -122,14 +122,14 @@ def sheets(path: Path) -> list[tuple[Path, str]]:
 
 def read_table(
     path: Path, headings: Mapping[str, Collection[str]], required: Collection[str], numeric: Collection[str],
-    decimal_mark: str | None = None,
+    decimal_mark: str | None = None, cleaned: Callable[[str], str] = str,
 ) -> list[Line]:  # fmt: skip
     """The rows under the header. `headings` gives each column's other names."""
     columns = {key(name): column for column, others in headings.items() for name in (column, *others)}
     found, passed_over = list[Line](), list[NotRecognised]()
     for name, text in sheets(path):
         try:
-            found += _lines(name, text, columns, required, numeric, "." if name != path else decimal_mark)
+            found += _lines(name, cleaned(text), columns, required, numeric, "." if name != path else decimal_mark)
         except NotRecognised as error:
             passed_over.append(error)
         except csv.Error as error:

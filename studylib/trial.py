@@ -15,6 +15,7 @@ from studylib import backends
 HARNESS_VERSION = 1
 TASK_VERSIONS = {
     "throughput": 1, "convergence": 1, "latency": 1, "capacity": 1, "fit": 1, "cost": 1, "peak": 1, "ops": 1, "wait": 1,
+    "trace": 1,
 }  # fmt: skip
 # Released ids spell these out even at their defaults. Never add to them: every id would change.
 _ALWAYS_IN_ID = (
@@ -64,7 +65,7 @@ class Trial:
 
     Each field fills the results column of its name. Those most often varied:
 
-    - `task`: throughput, convergence (with a `schedule`), latency, capacity (does it fit?) or cost (no training).
+    - `task`: throughput, convergence (with a `schedule`), latency, capacity (does it fit?), cost or trace.
     - `batch_size`: for each device. `n_replicas`: cards, TPU cores or CPU cores, on each of `n_nodes` hosts.
     - `precision`: float32, mixed_float16, mixed_bfloat16, tf32 or tpu_default.
     - `optimizer`: sgd, adam, adamw or rmsprop. A model of your own keeps its own.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from studylib import LocalBench, Target, paths
-from studylib.prediction import estimates
+from studylib.report import estimates
 from studylib.results import archives
 from studylib.running.bench import checked_cost
 from studylib.studies.paradnn import summary

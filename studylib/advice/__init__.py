@@ -1,36 +1,30 @@
-"""The advice for one model, assembled from stored results and shipped evidence."""
+"""The advice for one model: its own runs and the estimator's, as plans that can be bought."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from studylib.advice import ranking, wording
-from studylib.advice.elsewhere import best_known
+from studylib.advice import buying, candidates, choosing, wording
+from studylib.advice.candidates import COLUMNS
 from studylib.advice.measured import best_on_each_machine
-from studylib.advice.ranking import Job
-from studylib.analysis.repeats import PYTORCH_SETTINGS, RATE
-from studylib.backends import PYTORCH
+from studylib.advice.plans import Job, Planner
+from studylib.analysis.money import USD_PER_KWH
+from studylib.analysis.repeats import RATE
+from studylib.catalogue import offers, variants
+from studylib.catalogue.money import Currency
+from studylib.catalogue.offers import Offer
+from studylib.catalogue.prices import DOLLARS, YOURS
 from studylib.drawing import words
-from studylib.prediction import estimates
-from studylib.results import published
 from studylib.results.export import to_text
 from studylib.running.parameters import Options
 
-COLUMNS = [
-    "origin", "status", "device", "device_name", "n_devices", "model", "precision", "batch_size", "backend", "xla",
-    RATE, "low", "high", "is_bound", "hours", "hours_low", "hours_high", "plain_fit_hours", "way", "cost_usd",
-    "rented_usd", "owned_usd", "break_even_hours", "energy_wh", "power_from", "time_rank", "cost_rank", "energy_rank",
-    "unbeaten", "recommended", "meets_deadline", "memory_needed_gb", "fits_in_memory", "evidence", "source",
-    "price_source", "plain_examples_per_second", "fit_examples_per_second", "gain_over_fit", "limited_by",
-    "keras_lines", "loop_examples_per_second", "unstable", "torch_lines", *PYTORCH_SETTINGS, "steps_an_update",
-]  # fmt: skip
 _FORWARDED = (
     "model", "custom_objects", "input_shape", "loss", "optimizer", "examples", "epochs", "deadline", "batch_size",
-    "max_batch_size", "prices", "knobs",
+    "max_batch_size", "prices", "knobs", "currency", "exchange_rate",
 )  # fmt: skip
+_NO_TRACE = "Nothing is estimated, as these results hold no trace of the model. Run `studylib advise` on it again."
 
 
 @dataclass(frozen=True)
@@ -41,25 +35,22 @@ class Advice:
     keras_lines: str  # or PyTorch's
     recommendation: str
     kaggle_command: str
+    remarks: tuple[str, ...] = ()
+    currency: Currency = DOLLARS
+
+    def shown(self) -> pd.DataFrame:
+        return wording.as_read(wording.worth_showing(self.rows), self.currency)
 
     def text(self) -> str:
-        """For a terminal. The evidence stands under the ranking, which would be too wide with it."""
-        headings = {"origin": "Origin", **wording.HEADINGS}
-        rows = wording.shown(self.rows)
-        listing = to_text(rows.rename(columns=headings), tuple(h for h in headings.values() if h != "Evidence"))
-        evidence = "\n".join(
-            f"{words.listing(part.device_name)}: {text}." for text, part in rows.groupby("evidence", sort=False)
-        )
-        closing = f"To turn an estimate into a measurement:\n{self.kaggle_command}"
-        parts = [
-            " ".join(self.settings),
-            self.keras_lines,
-            listing,
-            wording.LEGEND,
-            evidence,
-            self.recommendation,
-            closing,
-        ]
+        """For a terminal."""
+        parts = [self.recommendation]
+        if len(self.rows):
+            headings = {**wording.HEADINGS, "origin": "Origin"}
+            parts.append(to_text(self.shown().rename(columns=headings), tuple(headings.values())))
+            parts.append("\n".join([f"{wording.LEGEND} --json lists all {len(self.rows)} plans.", *self.remarks]))
+        parts += [" ".join(self.settings), self.keras_lines]
+        if (self.rows.way == "Kaggle").any():
+            parts.append(f"To turn an estimate into a measurement:\n{self.kaggle_command}")
         return "\n\n".join(filter(None, parts))
 
     def table(self) -> pd.DataFrame:
@@ -67,53 +58,71 @@ class Advice:
 
 
 def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, options: Options) -> Advice:
-    """`cost` is the model's stored `cost` row, which also says which machine is the reader's."""
+    """`cost` is the model's stored `trace` row. From a `cost` row, only its measured runs are ranked."""
+    currency, planner = Currency.of(options), candidates.planner_for(stored, cost, options)
+    owning = _owning(options, currency)
     measured = best_on_each_machine(cost, stored, options)
-    failure = measured.attrs.pop("failure")
-    others = best_known(cost, stored, options["max_batch_size"])
-    speeds = pd.concat(
-        [part for part in (measured, others[~others.device.isin(measured.device)]) if len(part)], ignore_index=True
+    failure, own = measured.attrs.pop("failure"), candidates.own_machines(measured)
+    here = own[own.way == choosing.HERE]
+    rented = candidates.planned(planner, [*offers.kaggle(), *offers.rentals(prices)], cost, options)
+    machines = candidates.planned(planner, offers.purchases(prices), cost, options)
+    machines = buying.compared(machines, rented[rented.way == "rented"], owning)
+    may_buy = bool(options.get("spend") or (machines.price_source == YOURS).any())
+    unpriced = own[~(own.way.eq("") & own.source.isin(rented.source) & own[RATE].isin(rented[RATE]))]
+    rows = choosing.costed(
+        candidates.joined(unpriced, rented, machines[: len(machines) * may_buy]), job, owning.usd_per_kwh
     )
-    ranked = ranking.rank(_completed(speeds, cost), job, prices)
-    chosen, in_time = ranking.choose(ranked, job)
-    ranked["recommended"] = ranked.index.isin(chosen.index)
-    here = ranked[ranked.is_here]
+    ways = [choosing.HERE, "Kaggle", "spot" if options.get("spot") and (rows.way == "spot").any() else "rented"]
+    rows = choosing.ranked(candidates.with_owning(rows, machines, options), ways)
+    most_usd = options.get("max_cost") and options["max_cost"] * currency.usd
+    chosen = choosing.chosen(rows, ways, job, most_usd)
+    rows = rows.assign(recommended=rows.index.isin(chosen.index), tie=rows.index.isin(chosen.index) & (len(chosen) > 1))
+
+    able, remarks = (
+        rows[rows.way.isin(ways)],
+        [wording.price_dates(wording.worth_showing(rows)), _NO_TRACE * (not planner)],
+    )
+    answer = [wording.headline(chosen, able, job, currency) if len(able) else _what_would_fit(planner)]
+    answer.append(wording.spot_instead(chosen, choosing.chosen(rows, ["spot"], job, most_usd), currency))
+    answer += [wording.buy_or_rent(machines, owning, currency)] if may_buy else []
+    remarks[:0] = [f"Its estimate rests on {text}." for text in chosen[:1].query("origin == 'estimated'").evidence]
+    lines = "".join(here.keras_lines[:1] + here.torch_lines[:1])
     return Advice(
-        job,
-        ranked.reindex(columns=COLUMNS),
-        wording.settings(here.iloc[0] if len(here) else None, cost, failure),
-        here.keras_lines.iloc[0] + here.torch_lines.iloc[0] if len(here) else "",
-        wording.recommendation(chosen, in_time, job, ranked),
-        _kaggle_command(options, ranked),
-    )
+        job, rows.reindex(columns=COLUMNS),
+        wording.settings(here.iloc[0] if len(here) else None, cost, failure, tried=options.get("budget") != 0), lines,
+        "\n".join(filter(None, answer)), _kaggle_command(options, rows), tuple(filter(None, remarks)), currency,
+    )  # fmt: skip
 
 
-def _completed(speeds: pd.DataFrame, cost: Any) -> pd.DataFrame:
-    """With what `ranking.rank` needs: power, memory, and which machine is here."""
-    needed = [*COLUMNS, "power_w", "cpu_cores", "device_kind", "plain_batch_size"]
-    speeds = speeds.reindex(columns=needed).copy()
-    specs = published.read("devices").set_index("device")
-    limit = speeds.device.map(specs.tdp_w)
-    replicas = speeds.device.map(specs.cores.where(specs.kind == "tpu", 1))
-    memory = estimates.memory_gb(cost, speeds.batch_size.astype(float).fillna(1) / replicas.fillna(1))
-    room = speeds.device.map(specs.memory_gb) / replicas
-    ran = speeds.origin != "estimated"
-    return speeds.drop(columns=["hours", "energy_wh", "rented_usd"]).assign(
-        status="ok",
-        model=cost["model"],
-        n_devices=speeds.n_devices.astype(float).fillna(1),
-        unstable=speeds.unstable.eq(True),
-        is_bound=speeds.is_bound.eq(True),
-        is_here=(speeds.source == cost["source"]) & ran,
-        power_from=np.select([speeds.power_w.notna(), limit.notna()], [speeds.origin, "estimated: power limit"], ""),
-        power_w=speeds.power_w.astype(float).fillna(limit * speeds.n_devices.astype(float).fillna(1)),
-        memory_needed_gb=memory,
-        fits_in_memory=(memory <= room).astype(object).where(room.notna(), None).mask(ran, True),
+def _owning(options: Options, currency: Currency) -> buying.Owning:
+    usd = {
+        name: options[name] * currency.usd
+        for name in ("electricity", "host_price", "spend")
+        if options.get(name) is not None
+    }
+    hours = options.get("hours_a_month") or buying.USUAL_HOURS_A_MONTH
+    return buying.Owning(usd.get("electricity", USD_PER_KWH), hours, usd.get("host_price", 0), usd.get("spend"))
+
+
+def _what_would_fit(planner: Planner | None) -> str:
+    if not planner:
+        return f"No device can be recommended. {_NO_TRACE}"
+    free = Planner(planner.estimator, replace(planner.limits, fixed=frozenset(), least_batch=1, precision=None))
+    largest_last = sorted((v for v in variants.catalogue().values() if v.kind == "gpu"), key=lambda v: v.usable_gb)
+    sizes = [(variant, cards) for cards in offers.COUNTS for variant in largest_last]
+    plan = next(filter(None, (free.plan(Offer(variant, cards, "", 0, "")) for variant, cards in sizes)), None)
+    trace = planner.estimator.trace
+    lora = " LoRA would need far less: --set lora=8." * (not trace.is_keras and trace.trained > trace.parameters / 2)
+    if not plan:
+        return f"Nothing fits, even sharded over {offers.COUNTS[-1]} cards. Try `studylib estimate --nodes`.{lora}"
+    return (
+        f"No priced device fits within your limits. The least that holds it is {words.device(plan)}, with "
+        f"{wording.how(plan)}; accumulation would keep a larger batch. Widen the limits, or give --prices.{lora}"
     )
 
 
 def _kaggle_command(options: Options, ranked: pd.DataFrame) -> str:
-    has_gpu = not (ranked.backend == PYTORCH).any() and ((ranked.device == "t4") & (ranked.origin == "imported")).any()
+    has_gpu = ((ranked.device == "t4") & (ranked.origin == "imported")).any() and (ranked.device_kind == "tpu").any()
     given = [
         part
         for name in _FORWARDED

@@ -10,7 +10,8 @@ from studylib.written import Written
 FILE = "advice.json"
 _KEPT = (
     "examples", "epochs", "deadline", "batch_size", "max_batch_size", "backend", "input_shape", "loss", "optimizer",
-    "knobs",
+    "knobs", "on", "cards", "precision", "spot", "max_cost", "spend", "currency", "exchange_rate", "electricity",
+    "hours_a_month", "host_price", "region",
 )  # fmt: skip
 
 
@@ -19,7 +20,7 @@ def written(out: Path) -> Written:
 
 
 def remember(options: Options, workload: str, optimizer: str) -> None:
-    kept = {name: options[name] for name in _KEPT if options[name]}
+    kept = {name: options[name] for name in _KEPT if options.get(name) is not None}
     if options["custom_objects"]:
         kept["custom_objects"] = Path(options["custom_objects"]).name
     request = {"workload": workload, "optimizer": optimizer, "parameters": kept}

@@ -7,33 +7,38 @@ import pandas as pd
 from studylib import backends
 from studylib.advice import lines
 from studylib.advice.search import KERAS_BATCH
-from studylib.analysis import pool
 from studylib.analysis.repeats import RATE
-from studylib.analysis.roofline import roofs
+from studylib.analysis.roofline import limit, roofs
 from studylib.drawing import words
-from studylib.prediction import estimates
+from studylib.prediction import own_runs
 from studylib.running.parameters import Options
 
 
 def best_on_each_machine(cost: Any, stored: pd.DataFrame, options: Options) -> pd.DataFrame:
-    own = stored[(stored.workload == cost["workload"]) & stored.task.isin(["throughput", "fit"]) & ~stored.pinned]
-    own = own[(own.optimizer == cost["optimizer"]) | (own.trial_id == "")]  # a table or a log has its own names for it
-    if cost["origin"] == "measured":  # a built-in model's twin in another framework is not the reader's model
-        own = own[((own.backend == backends.PYTORCH) == (cost["backend"] == backends.PYTORCH)) | (own.trial_id == "")]
-    failures = own[~own.status.isin(["ok", "timeout"])].groupby("source").reason.last()
+    own = own_runs.of_model(stored, cost)
+    failures = own.reason[~own.status.isin(["ok", "timeout"]) & (own.origin == "measured")]
     own = own[own[RATE] > 0]
     if options["max_batch_size"]:  # an earlier search may have gone further
-        own = own[own.batch_size <= options["max_batch_size"]]
-    best = [_best_on(part, stored, options) for _, part in own.groupby(["source", "device"])]
+        own = own[
+            own.global_batch_size * own.get("steps_an_update", pd.Series(1, own.index)).fillna(1)
+            <= options["max_batch_size"]
+        ]
+    if options.get("precision"):
+        own = own[own.precision == options["precision"]]
+    best = [_best_on(part, stored, options) for _, part in own.groupby(["source", "device", "device_name"])]
     found = pd.DataFrame(best, columns=None if best else ["device", "source"])
-    found.attrs["failure"] = failures.get(cost["source"], "")
+    found.attrs["failure"] = failures.iloc[-1] if len(failures) else ""
     return found
 
 
 def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict[str, Any]:
     """One machine's fastest run, with its plain and its fastest `model.fit`."""
-    timed = pool(rows).sort_values(RATE, ascending=False)
+    rows = rows.sort_values("recorded_at", kind="stable")
+    rows = rows[rows.software == rows.groupby("backend").software.transform("last")]  # not from before an upgrade
+    timed = own_runs.latest(rows).sort_values(RATE, ascending=False)
     fits, steps = timed[timed.task == "fit"], timed[timed.task == "throughput"]
+    if len(fits) and fits.low.iloc[0] <= (plain := _plain_fit(fits, options)).high:  # the gain is within the noise
+        fits = fits.loc[[plain.name]]
     # The time promised is one that the printed lines reach. Only several replicas need a loop like the harness's.
     by_fit = len(fits) and timed.n_replicas.iloc[0] == 1
     best = (fits if by_fit else timed).iloc[0]
@@ -66,7 +71,7 @@ def _best_on(rows: pd.DataFrame, stored: pd.DataFrame, options: Options) -> dict
             ]
         )
         alike = fits[(fits.batch_size == step.global_batch_size / step.n_replicas) & (fits.backend == step.backend)]
-        found["limited_by"] = estimates.limit(step, roof.iloc[0] if len(roof) else None, alike[RATE].max())
+        found["limited_by"] = limit(step, roof.iloc[0] if len(roof) else None, alike[RATE].max())
     return found
 
 

@@ -3,38 +3,44 @@
 import time
 from dataclasses import replace
 
+from studylib.advice.plans import LARGEST_BATCH
 from studylib.backends import KERAS, always_compiles
 from studylib.errors import StudyError, tell
 from studylib.results.rows import Row
-from studylib.running.bench import Bench, checked_cost
+from studylib.running.bench import Bench, checked_cost, checked_trace  # noqa: F401 (checked_cost was released here)
 from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
 from studylib.trial import ONLY_ON, Trial
 
 KERAS_BATCH = 32
 SMALLEST_BATCH = 4  # at a batch of one, oneDNN can take most of a minute over a step of ResNet-50
 MOST_REPEATS = 7
-LARGEST_BATCH = 1024  # beyond this, examples a second say little about time to a good model
+FEWEST_STEPS = 6
 WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
 LONGEST_STEP_S = 0.5
 FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
 BACKEND_START_S, PEAK_S = 12, 5
 COMPILE_S, COMPILE_S_AN_OP = 20, 0.3  # only for budgeting torch.compile
 CUT_SHORT = "The budget ended the search before every setting was tried. Running again goes on from here."
-GRACE_S = 20  # for a trial that is under way when the budget ends
 
 
 def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int | None, largest: int | None) -> None:
     """Stores a plain `fit`, the harness at each setting tried, the roofline, and `fit` at the best settings."""
     if batch and largest and batch > largest:
         raise StudyError(f"The batch size, {batch}, is above the largest allowed, {largest}. Change one of them.")
+    cost = checked_trace(bench, trial)
     search = _Search(bench, time.monotonic() + budget_s)
-    with bench.limited_to(budget_s + GRACE_S):
-        cost = checked_cost(bench, trial)
+    if not budget_s:
+        return
+    with bench.limited_to(budget_s):
         target = replace(target, backend=trial.backend)
         if own := cost.get("own_batch_size"):
             batch, largest = (own, own) if cost.get("batch_is_fixed") else (batch or min(own, largest or own), largest)
             trial = replace(trial, n_replicas=1) if cost.get("batch_is_fixed") else trial
         batch = batch or min(_first_batch(target, cost["flops_per_step"] / cost["batch_size"]), largest or KERAS_BATCH)
+        if (needed_s := _least_seconds(target, cost, batch)) > budget_s:
+            tell(too_short := f"Timing it here would take about {needed_s:.0f} s, over the budget. Give a larger one.")
+            bench.problems.append(too_short)
+            return
         # What `fit` does unless told otherwise: one device, an accelerator's coarser products, and XLA on a GPU.
         default = next((name for name in ONLY_ON if name in target.device.native_precisions), "float32")
         plain = replace(trial, task="fit", batch_size=batch, n_replicas=1, precision=default)
@@ -52,12 +58,14 @@ def tune(bench: Bench, target: Target, trial: Trial, budget_s: float, batch: int
         _vary(search, target, largest or max(batch, LARGEST_BATCH), cost)
         best, fused = search.best, max(1, min(32, int(FUSED_S / search.step_s)))
         for cards in target.replica_counts()[1:] if target.device.kind == "gpu" else ():
-            search.consider(replace(search.best, n_replicas=cards))
+            each = min(best.batch_size, (largest or LARGEST_BATCH) // cards)
+            if each == best.batch_size or (each and not cost.get("batch_is_fixed")):
+                search.consider(replace(best, n_replicas=cards, batch_size=each))
         per_replica = best.batch_size // best.n_replicas
         tuned = replace(best, task="fit", n_replicas=1, batch_size=per_replica, steps_per_execution=fused)
         pair_s = plain_s + search.seconds_to_run(tuned)
         for precision in dict.fromkeys(["float32", best.precision]):
-            if time.monotonic() + PEAK_S < search.deadline + GRACE_S / 2:
+            if time.monotonic() + PEAK_S < search.deadline:
                 bench.run([peak_trial(target, precision)])
         _repeat(search, distinct([plain, tuned]), pair_s, 1 if target.profile == "smoke" else MOST_REPEATS)
     if search.cut_short:
@@ -124,6 +132,12 @@ def _vary_keras(search: "_Search", target: Target, cost: Row) -> None:
         )
 
 
+def _least_seconds(target: Target, cost: Row, batch: int) -> float:
+    """For one trial: building and compiling, and the fewest steps that it times."""
+    flops = NOMINAL_FLOPS[target.device.kind] * (target.device.max_replicas if target.is_cpu else 1)
+    return 3 * cost.get("build_s", 0) + FEWEST_STEPS * batch * cost["flops_per_step"] / cost["batch_size"] / flops
+
+
 def _first_batch(target: Target, flops_an_example: float) -> int:
     """Keras's default, unless a CPU would take seconds over each step of it."""
     if not target.is_cpu:
@@ -137,7 +151,7 @@ class _Search:
 
     def __init__(self, bench: Bench, deadline: float) -> None:
         self._bench, self.deadline = bench, deadline
-        self._trial_s = self._rate = 0.0
+        self._trial_s = self._rate = self._high = 0.0
         self.reserve_s = 0.0  # for what must follow the search
         self.cut_short, self._precision = False, ""
         self.status = ""  # of the last trial
@@ -166,7 +180,8 @@ class _Search:
         self._trial_s = max(0.0, time.monotonic() - start - start_s)
         # A model may keep to a precision of its own, and then this was the same setting again.
         ignored = self._rate and trial.precision != self.best.precision and row.get("precision") == self._precision
-        if rate <= self._rate * WORTHWHILE or ignored:
+        if rate <= self._rate * WORTHWHILE or (row.get("low") or rate) <= self._high or ignored:
             return False
         self.best, self._rate, self._precision = replace(trial, xla=row["xla"]), rate, row["precision"]
+        self._high = row.get("high") or rate
         return True

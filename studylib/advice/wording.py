@@ -1,37 +1,45 @@
 """The advice, in words."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from studylib.advice import ranking
-from studylib.advice.ranking import Job
+from studylib.advice import buying, choosing
+from studylib.advice.plans import Job
 from studylib.analysis.repeats import RATE
 from studylib.backends import PYTORCH
+from studylib.catalogue.money import Currency
+from studylib.catalogue.prices import YOURS
 from studylib.drawing import words
 from studylib.results.export import readable
+from studylib.trial import now
 
 _LIMITS = {"input": "input: handing each batch to the step takes longer than the step"}
+OLD_DAYS = 90
+MOST_SHOWN = 10
 
 
-def settings(here: Any, cost: Any, failure: str = "") -> list[str]:
+def settings(here: Any, cost: Any, failure: str = "", tried: bool = True) -> list[str]:
     """`failure` is why a trial here failed, for another cause than time."""
     uncounted = [f"FLOPs are undercounted: there is no rule for {cost['uncounted_layers']}."] * bool(
         cost["uncounted_layers"]
     )
     if here is None:
         why = f". {failure}" if failure else " within the budget. Give a larger one."
-        return [f"Nothing could be timed on this machine{why}", *uncounted]
-    how = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
+        return [*[f"Nothing could be timed on this machine{why}"] * tried, *uncounted]
+    used = f"{words.describe(here, 'batch', 'precision', 'backend')}{' with XLA' * bool(here.xla)}"
     in_pytorch = here.backend == PYTORCH
-    sentences = [f"Best on {words.device(here)}: {how}, at {readable(here[RATE])} examples a second ({here.origin})."]
+    sentences = [f"Best on {words.device(here)}: {used}, at {readable(here[RATE])} examples a second ({here.origin})."]
     if pd.notna(here.gain_over_fit):
         plain = f"a plain {'loop' if in_pytorch else 'model.fit'} at batch {here.plain_batch_size:.0f}"
         plain_rate = readable(here.plain_examples_per_second)
         sentences.append(
             f"That is {words.times(here.gain_over_fit)} {plain}, which makes {plain_rate}."
             if here.gain_over_fit > 1
-            else f"No setting that was tried beat {plain}."
+            else f"No setting that was tried beat {plain} by more than the noise."
         )
         if here[RATE] > here.fit_examples_per_second:
             sentences.append(f"The lines below are for one replica, and make {readable(here.fit_examples_per_second)}.")
@@ -54,77 +62,132 @@ def settings(here: Any, cost: Any, failure: str = "") -> list[str]:
     return [*sentences, *uncounted]
 
 
-def time_text(row: Any) -> str:
-    if row["is_bound"]:
-        return f"no faster than {words.duration(3600 * row['hours'])}"
-    text, low, high = (words.duration(3600 * row[name]) for name in ("hours", "hours_low", "hours_high"))
-    return text if low == high or row["origin"] in ("measured", "imported") else f"{text} ({low} to {high})"
+def money(usd: float, currency: Currency) -> str:
+    text = words.dollars(usd / currency.usd) if usd >= 0.01 * currency.usd else "under $0.01"
+    return text if currency.code == "USD" else f"{text.replace('$', '')} {currency.code}"
 
 
-def cost_text(row: Any) -> str:
+def _ranged(row: Any, column: str, form: Callable[[float], str]) -> str:
+    text, low, high = (form(row[column + end]) for end in ("", "_low", "_high"))
+    return text if low == high or row["origin"] != "estimated" else f"{text} ({low} to {high})"
+
+
+def _time(row: Any) -> str:
+    return _ranged(row, "hours", lambda hours: words.duration(3600 * hours))
+
+
+def _cost(row: Any, currency: Currency) -> str:
     if pd.isna(row["cost_usd"]):
-        return "only its electricity, which is unknown" * (row["way"] == "this machine")
-    if row["way"] == "Kaggle":
-        return f"free on Kaggle{', at best' * row['is_bound']}"
-    if row["is_bound"] and row["cost_usd"] < 0.01:  # a bound under a cent says nothing
-        return str(row["way"])
+        return "only its electricity, which is unknown" * (row["way"] == choosing.HERE)
+    return "free" if row["way"] == "Kaggle" else _ranged(row, "cost_usd", partial(money, currency=currency))
+
+
+def _where(row: Any) -> str:
+    if row["way"] in (choosing.HERE, "bought", ""):
+        return row["way"] or "no price"
+    sessions = f", in {row['sessions']:.0f} sessions" if row["sessions"] > 1 else ""
     return (
-        f"{'at least ' * row['is_bound']}{words.dollars(row['cost_usd'])} "
-        f"{row['way'].replace('this machine', 'of electricity')}"
+        f"{row['provider'] or row['price_source']} {row['instance']}".strip()
+        + ", spot" * (row["way"] == "spot")
+        + sessions
     )
 
 
-def recommendation(chosen: pd.DataFrame, in_time: bool, job: Job, ranked: pd.DataFrame) -> str:
+def how(row: Any) -> str:
+    parts = [words.precision(row), f"batch {row['batch_size']:.0f}" + " a card" * (row["n_devices"] > 1)]
+    parts += [f"accumulated {row['steps_an_update']:.0f} times"] if row["steps_an_update"] > 1 else []
+    parts += ["channels-last"] * (row["layout"] == "channels_last") + ["FSDP"] * (row["sharding"] == "fsdp")
+    parts += ["checkpointing"] * (row["checkpointing"] is True) + ["JAX"] * (row["device_kind"] == "tpu")
+    return ", ".join(parts)
+
+
+def _plan(row: Any, currency: Currency) -> str:
+    facts = [_time(row), _cost(row, currency), _where(row), row["origin"] + ", unstable" * row["unstable"]]
+    return f"{words.device(row)} ({'; '.join(filter(None, facts))})"
+
+
+def headline(chosen: pd.DataFrame, able: pd.DataFrame, job: Job, currency: Currency) -> str:
+    deadline = words.duration(3600 * (hours := job.deadline_hours or choosing.USUAL_DEADLINE_HOURS))
     if chosen.empty:
-        return "No device can be recommended: none was measured, and no evidence covers this kind of model."
-    deadline_hours = job.deadline_hours or ranking.USUAL_DEADLINE_HOURS
-    deadline = words.duration(3600 * deadline_hours)
-    why = (
-        f"the cheapest that finishes within {deadline}"
-        if in_time
-        else f"the fastest known, though none surely finishes within {deadline}"
-    )
-    if in_time and chosen.cost_usd.isna().all():
-        why = f"which needs no rent and finishes within {deadline}"
-    described = [
-        f"{words.device(row)} ({time_text(row)}; {cost_text(row)}; {row['origin']}{', unstable' * row['unstable']})"
-        for row in chosen.to_dict("records")
-    ]
-    if len(described) > 1:
-        return f"There is no clear winner, because the ranges overlap: any of {words.listing(described)} may be {why}."
-    if not in_time and (ranked.is_bound & (ranked.way == "Kaggle") & (ranked.hours < deadline_hours)).any():
+        fastest, cheapest = (able.sort_values(by).iloc[0] for by in ("hours", "cost_usd"))
         return (
-            f"Measure the model on Kaggle's free hours before choosing: the fastest known device, {described[0]}, "
-            f"is not sure to finish within {deadline}."
+            f"No plan surely keeps your deadline and cost. The fastest is {_plan(fastest, currency)}; "
+            f"the cheapest is {_plan(cheapest, currency)}."
         )
-    unknown = "; devices with only a bound may do better" * bool(ranked.is_bound.any() and not in_time)
-    return f"Train on {described[0]}, {why}{unknown}."
+    first, *tied = chosen.to_dict("records")
+    why = f"the cheapest that surely ends within {deadline}"
+    if first["hours_high"] > hours:
+        why = f"the cheapest, since none surely ends within {deadline}"
+    elif first["way"] == choosing.HERE:
+        why = f"which needs no rent and finishes within {deadline}"
+    text = f"Train on {_plan(first, currency)}, {why}. Use {how(first)}."
+    others = [words.device(row) for row in tied[:3]] + [f"{len(tied) - 3} more"] * (len(tied) > 3)
+    return text + f" It is a tie with {words.listing(others)}: their ranges overlap." * bool(tied)
 
 
-def shown(rows: pd.DataFrame) -> pd.DataFrame:
-    """The ranking as a reader sees it."""
+def spot_instead(chosen: pd.DataFrame, spot: pd.DataFrame, currency: Currency) -> str:
+    if chosen.empty or spot.empty or not spot.cost_usd.iloc[0] < chosen.cost_usd.iloc[0]:
+        return ""
+    allowance = f"{choosing.SPOT_ALLOWANCE - 1:.0%} more hours are allowed for interruptions"
+    return f"With --spot: {_plan(spot.iloc[0], currency)}; {allowance}."
+
+
+def buy_or_rent(machines: pd.DataFrame, owning: buying.Owning, currency: Currency) -> str:
+    if machines.empty:
+        return "No machine with a known price fits both the model and what you could spend. List some with --prices."
+    best = machines.sort_values(["saving_usd", RATE], ascending=False).iloc[0]
+    price = f"{words.device(best)} for {money(best.purchase_usd, currency)}"
+    price += ", without its host" * (not owning.host_usd) + ", at an undated list price" * (best.price_source != YOURS)
+    use = f"at {owning.hours_a_month:g} hours a month and {money(owning.usd_per_kwh, currency)} a kWh"
+    if not best.saving_usd > 0:
+        return f"Rent: {use}, even the best machine, {price}, does not pay for itself in {buying.LIFE_MONTHS} months."
+    soonest, month = math.ceil(best.break_even_months_low), math.ceil(best.break_even_months)
+    latest = "never" if pd.isna(best.break_even_months_high) else math.ceil(best.break_even_months_high)
+    verdict = (
+        "Buy" if best.break_even_months_high <= buying.LIFE_MONTHS else "Buying and renting tie. The best machine is"
+    )
+    return (
+        f"{verdict} {price}: {use}, it breaks even with the cheapest rent in month {month} ({soonest} to {latest}), "
+        f"and saves about {money(best.saving_usd, currency)} in {buying.LIFE_MONTHS} months."
+    )
+
+
+def price_dates(rows: pd.DataFrame) -> str:
+    rented = rows[rows.way.isin(["rented", "spot"])]
+    if rented.empty:
+        return ""
+    dates = pd.to_datetime(rented.price_date, errors="coerce", format="ISO8601", utc=True).dropna()
+    text = f"Rents are from {rented.price_source.iloc[0]}"
+    if dates.empty:
+        return f"{text}, which give no date."
+    span = " to ".join(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
+    is_old = (pd.Timestamp(now()) - dates.min()).days > OLD_DAYS
+    return f"{text}, dated {span}." + " They are old: `studylib fetch prices` brings today's." * is_old
+
+
+def worth_showing(rows: pd.DataFrame) -> pd.DataFrame:
+    """The user's own runs, the recommended and unbeaten plans, and the best on one card, spot and bought."""
+    ways = rows.sort_values("cost_usd").groupby(["way", rows.n_devices == 1]).head(1)
+    best = rows[rows.way == "bought"].sort_values("saving_usd", ascending=False)[:2]
+    own = rows[rows.origin != "estimated"].drop_duplicates(["device_name", "n_devices", "source"])
+    tied, frontier = rows[rows.recommended], rows[rows.unbeaten]
+    wanted = [tied[:4], own, best, frontier.nsmallest(1, "hours"), ways[ways.way != "bought"], frontier]
+    return rows[rows.index.isin(list(dict.fromkeys(n for part in wanted for n in part.index))[:MOST_SHOWN])]
+
+
+def as_read(rows: pd.DataFrame, currency: Currency) -> pd.DataFrame:
+    """With the columns of `HEADINGS`."""
     records = rows.to_dict("records")
     return rows.assign(
-        setup=[words.device(row | {"device_kind": ""}) + " *" * row["unbeaten"] for row in records],
-        time=list(map(time_text, records)),
-        plain=[words.duration(3600 * hours) if pd.notna(hours) else "" for hours in rows.plain_fit_hours],
-        cost=list(map(cost_text, records)),
-        energy=rows.energy_wh.mask(rows.is_bound),
+        setup=[words.device(row | {"device_kind": ""}) + " *" * row["recommended"] for row in records],
+        **{name: list(map(describe, records)) for name, describe in (("where", _where), ("how", how), ("time", _time))},
+        cost=[_cost(row, currency).replace("only its electricity, which is unknown", "electricity") for row in records],
+        kwh=rows.energy_wh / 1000,
     )
 
 
 HEADINGS = {
-    "setup": "Device", "time": "Time", "plain": "Under plain fit", "cost": "Cost", "energy": "Energy (Wh)",
-    "break_even_hours": "Buying wins after (hours)", "fits_in_memory": "Fits", "evidence": "Evidence",
+    "setup": "Device", "where": "Where", "price_date": "Priced", "how": "Settings", "memory_needed_gb": "GB a card",
+    "time": "Time", "cost": "Cost", "kwh": "kWh", "carbon_kg": "kg CO2e",
 }  # fmt: skip
-BOUND_HEADINGS = {name: HEADINGS[name] for name in ("setup", "time", "cost", "fits_in_memory")}
-BOUND_LEGEND = (
-    "On these devices no evidence covers a model of this kind and size. Each time is only the roofline bound, "
-    "from the specified peak; a real run can take many times longer."
-)
-LEGEND = (
-    "* No device with a known speed that can be had today beats it on both time and cost. Default prices are undated; "
-    "energy is measured or taken from a card's power limit, and left out for bounds and where there is neither; "
-    "Kaggle's free hours are assumed to be "
-    f"{ranking.KAGGLE_HOURS['t4']} a week on a GPU and {ranking.KAGGLE_HOURS['tpu-v5e-8']} on a TPU."
-)
+LEGEND = "* Recommended. Ranges are 90% intervals. Energy is the cards' alone, and Kaggle's free hours are assumed."

@@ -52,7 +52,9 @@ def unknown(table: pd.DataFrame, without: Iterable[str] = ()) -> list[str]:
     left_out = set(without)
     maybe = [name for name in table if name not in DECLARED and not _DERIVED.fullmatch(str(name))]
     maybe = [name for name in maybe if name not in left_out and table[name].map(pd.api.types.is_hashable).all()]
-    return maybe + [name for name in ("other_columns", "learning_rate") if name in table and name not in left_out]
+    return maybe + [
+        name for name in ("other_columns", "learning_rate", "variant") if name in table and name not in left_out
+    ]
 
 
 def identity(table: pd.DataFrame, without: Iterable[str] = ()) -> list[str]:
@@ -103,6 +105,14 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     if "unstable" in rows:
         pooled["unstable"] = rows.unstable.groupby(groups).transform("any")
     return pooled[~groups.duplicated()].reset_index(drop=True)
+
+
+def newest(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each configuration, on whatever software: its last run, with the repeats that were made along with it."""
+    rows = rows.sort_values("recorded_at", kind="stable")
+    groups = group_numbers(rows, identity(rows, ["software", "libraries", "series", "environment", "other_columns"]))
+    rounds = rows.repeat.fillna(0).eq(0).groupby(groups).cumsum()
+    return rows[rounds == rounds.groupby(groups).transform("max")]
 
 
 def is_whole_device(rows: pd.DataFrame) -> pd.Series:

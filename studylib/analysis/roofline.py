@@ -1,5 +1,7 @@
 """Placing measured steps under the roofline that the same machine measured."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -39,3 +41,20 @@ def by_kind_of_op(profiled: pd.DataFrame) -> pd.DataFrame:
     seconds = ops.time_share * steps.global_batch_size / steps[RATE]
     placed = steps.drop(columns="ops").join(ops)
     return placed.assign(flops_per_s=ops.flops / seconds, intensity=ops.flops / ops["bytes"])
+
+
+def limit(step: Any, roof: Any, fit_rate: float) -> str:
+    """What limits a measured step: compute, memory, per-step overhead or input. Empty without a roofline."""
+    seconds = step["global_batch_size"] / step[RATE]
+    if fit_rate < 0.6 * step[RATE] / step["n_replicas"]:
+        return "input"
+    if roof is None or pd.isna(roof["ridge"]):
+        return ""
+    shares = {
+        "compute": step["flops_per_step"] / roof["peak_flops_per_s"] / step["n_devices"] / seconds,
+        "memory": step["bytes_per_step"] / roof["peak_bytes_per_s"] / step["n_devices"] / seconds,
+    }
+    # Launching a layer's ops takes well under a millisecond, so overhead cannot explain a longer step.
+    if max(shares.values()) < 1 / 3 and seconds < 1e-3 * step["layer_calls"]:
+        return "per-step overhead"
+    return max(shares, key=lambda name: shares[name])

@@ -22,6 +22,7 @@ from studylib.models import own_step
 from studylib.models.build import build, kept_in_float32
 from studylib.models.cost import OwnStep, Trace, parameters, step_cost
 from studylib.models.recipe import Recipe, as_fit_takes
+from studylib.models.user_inputs import looks_up
 from studylib.trial import Trial
 
 with contextlib.suppress(ImportError):
@@ -43,7 +44,7 @@ def reported_loss(logs: Any) -> Any:
 
 
 def refuse_unless_fixed(fixed: int | None, trial: Trial) -> None:
-    if fixed and trial.task != "cost" and trial.global_batch_size // trial.all_replicas != fixed:
+    if fixed and trial.task not in ("cost", "trace") and trial.global_batch_size // trial.all_replicas != fixed:
         raise TrialFailed("unsupported", f"The model's batch size is fixed at {fixed} a replica. Use that.")
 
 
@@ -98,7 +99,11 @@ class KerasStepper(Stepper):
 
 def recipe_facts(recipe: Recipe) -> dict[str, Any]:
     found = {"own_batch_size": recipe.own_batch, "batch_is_fixed": recipe.batch_is_fixed}
-    found |= {"own_train_step": recipe.own_step, "tokens_an_example": recipe.tokens}
+    found |= {
+        "own_train_step": recipe.own_step,
+        "tokens_an_example": recipe.tokens,
+        "reads_text": looks_up(recipe.model),
+    }
     return {name: value for name, value in found.items() if value}
 
 

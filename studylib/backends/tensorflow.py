@@ -99,7 +99,7 @@ class BackendStepper(KerasStepper):
             tf.config.run_functions_eagerly(True)
             self.trace = eagerly
             self.notes += ("It ran eagerly, as it was compiled to.",)
-        if trial.xla and trial.task != "cost":
+        if trial.xla and trial.task not in ("cost", "trace"):
             self._prepare_for_xla()
         self._loss = tf.zeros(())
         self._step = self._replicated_step(trial.xla) if self._replicas > 1 else self._single_step(trial.xla)

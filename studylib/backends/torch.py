@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map
 
 from studylib import host
-from studylib.backends import cuda, failures, torch_ranks
+from studylib.backends import cuda, failures, torch_ranks, torch_trace
 from studylib.backends.stepper import Stepper
 from studylib.backends.torch_cost import Tally
 from studylib.datasets.synthetic import Batch
@@ -24,6 +25,7 @@ from studylib.models.pytorch import recipe as batches
 from studylib.models.pytorch.build import HALVES, optimizer_for
 from studylib.models.pytorch.build import build as build_for
 from studylib.models.pytorch.recipe import Recipe
+from studylib.step_trace import CONVOLUTIONS
 from studylib.trial import Trial
 
 KERNELS = {"product": torch.matmul, "read": partial(torch.sum, dim=1), "copy": torch.neg}
@@ -91,6 +93,24 @@ def kernel(device: torch.device, function: Callable[..., Any], *arrays: Any, xla
         _wait(device)
 
     return run
+
+
+def trace_without_weights(trial: Trial) -> dict[str, Any]:
+    """In place of a stepper's `cost`, for a model that this machine need not be able to hold."""
+    build = partial(build_for, replace(trial, precision="mixed_bfloat16"))
+    trace, recipe = torch_trace.traced(build, trial.optimizer, trial.tuning.get("attention") != "eager")
+    return recipe.facts | {
+        "trace": trace.stored(),
+        "precision": trial.precision,
+        "notes": list(recipe.notes),
+        "parameters": trace.parameters,
+        "trainable_parameters": trace.trained,
+        **dict.fromkeys(("flops_per_step", "matrix_flops_per_step"), trace.flops * trial.batch_size),
+        "layer_calls": sum(count for op, count in trace.ops if not op.is_backward and op.kind != "cast"),
+        "recurrent": bool(trace.sequential_steps),
+        "has_convolutions": trace.has(*CONVOLUTIONS),
+        "has_attention": trace.has("attention", "batched"),
+    }
 
 
 class BackendStepper(Stepper):

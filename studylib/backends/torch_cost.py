@@ -34,6 +34,8 @@ def product_flops(op: Any, args: Any, kwargs: Any, output: Any) -> float:
     if name.startswith(_RECURRENT):
         matrices = [weight for weight in (args[1] if isinstance(args[1], list) else args[1:3]) if weight.ndim == 2]
         return 2 * math.prod(args[0].shape[:-1]) * sum(weight.numel() for weight in matrices) * (1 + backward)
+    if name == "_grouped_mm":  # a mixture of experts: each row meets one expert's matrix
+        return 2 * args[0].numel() * args[1].shape[-1]
     rule = flop_registry.get(op.overloadpacket)
     return rule(*args, **kwargs, out_val=output) if rule else 0
 

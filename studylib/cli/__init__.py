@@ -88,14 +88,49 @@ def measure(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> 
 
 @main.command()
 @click.argument("model")
+@options.on
+@click.option("--cards", metavar="N,N", help="In each host; for a TPU, chips. [default: 1]")
+@click.option("--nodes", default="1", metavar="N,N", help="Hosts.")
+@click.option("--network", metavar="GBIT", help="Of each host, in Gbit/s. [default: 100]")
+@click.option("--batch-size", metavar="N,N", help="For each card. [default: 64; 8 for a library's model]")
+@click.option("--precision", metavar="P,P", help="[default: each device's own mixed precision]")
+@click.option("--set", "knobs", multiple=True, metavar="KNOB=V,V", help="Values for one of the model's knobs.")
+@click.option("--compile/--no-compile", default=None, help="torch.compile, or XLA. [default: only Keras compiles]")
+@click.option("--backend", type=click.Choice(BACKENDS), help="[default: the model's own]")
+@options.own_model
+@options.as_json
+@options.out
+def estimate(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Estimate MODEL's speed and memory on accelerators, without training it."""
+    _print_answer(api.estimate(model, options.knob_values(knobs), **flags), as_json)
+
+
+@main.command()
+@click.argument("model")
 @click.option("--set", "knobs", multiple=True, metavar="KNOB=V", help="One of the model's knobs, such as lora=8.")
 @click.option("--examples", required=True, metavar="N", help="In the training set.")
 @click.option("--epochs", required=True, metavar="E")
 @click.option("--deadline", metavar="TIME", help="Such as 90m, 12h or 2d. [default: a day]")
 @click.option("--prices", metavar="FILE", help="A table of your own prices.")
-@click.option("--budget", default="120", show_default=True, metavar="SECONDS", help="For searching settings here.")
+@click.option(
+    "--budget",
+    default="120",
+    show_default=True,
+    metavar="SECONDS",
+    help="For measuring here. With 0, it only estimates.",
+)
 @click.option("--batch-size", metavar="N", help="What you use now. [default: 32, or less on a slow CPU]")
-@click.option("--max-batch-size", metavar="N", help="The largest that you would accept. [default: 1024]")
+@click.option(
+    "--max-batch-size", metavar="N", help="The largest that you would accept, over all cards. [default: 1024]"
+)
+@options.on
+@click.option("--cards", metavar="N,N", help="[default: 1,2,4,8]")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="[default: each device's own mixed precision]")
+@click.option(
+    "--spot/--no-spot", default=None, help="Recommend spot instances, or leave them out. [default: show them]"
+)
+@click.option("--max-cost", metavar="AMOUNT", help="For this job.")
+@options.money
 @options.own_model
 @click.option("--backend", type=click.Choice(BACKENDS), help="What you use now. [default: tensorflow]")
 @options.device
@@ -104,8 +139,11 @@ def measure(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> 
 @options.as_json
 @options.out
 def advise(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Say where and how to train MODEL: its time, cost and energy on each device."""
-    rows = api.advise(model, knobs=options.one_value_each(knobs), **flags)
+    """Say where and how to train MODEL: its time, cost and energy on what you can rent or buy."""
+    _print_answer(api.advise(model, knobs=options.one_value_each(knobs), **flags), as_json)
+
+
+def _print_answer(rows: Any, as_json: bool) -> None:
     if as_json:
         _print_json(rows)
     else:
@@ -163,10 +201,10 @@ def results(origin: str | None, style: str, as_json: bool, out: Path) -> None:
 
 
 @main.command()
-@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist", "tf_flowers"]))
+@click.argument("names", nargs=-1, type=click.Choice(["archives", "fashion_mnist", "tf_flowers", "evidence", "prices"]))
 @options.out
 def fetch(names: tuple[str, ...], out: Path) -> None:
-    """Download the archives and data sets (all, or NAMES), checked by SHA-256."""
+    """Download the archives, data sets, the estimator's evidence and today's prices (all, or NAMES)."""
     if any(api.fetch(*names).problem):
         raise SystemExit(1)
 

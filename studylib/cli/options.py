@@ -28,6 +28,7 @@ device = click.option("--device", metavar="cpu|gpu:N|tpu", help="[default: an ac
 slurm = click.option(
     "--slurm", type=click.Path(dir_okay=False, path_type=Path), help="Send the trials to the nodes in this cluster.yml."
 )
+on = click.option("--on", metavar="DEVICE,DEVICE", help="Such as L40S,H100-SXM. [default: all]")
 
 
 def own_model(command: Any) -> Any:
@@ -39,6 +40,27 @@ def own_model(command: Any) -> Any:
             "--input-shape", multiple=True, metavar="N,N[:int32]", help="Of one example; once for each input."
         ),
         click.option("--custom-objects", metavar="FILE.py", help="Defines a .keras file's own layers and losses."),
+    ):
+        command = option(command)
+    return command
+
+
+def money(command: Any) -> Any:
+    """What buying, and another currency, need."""
+    for option in (
+        click.option(
+            "--region",
+            metavar="NAME",
+            help="A Google Cloud region, or your grid's g/kWh, for your own machine's carbon.",
+        ),
+        click.option("--exchange-rate", metavar="USD", help="US dollars for one unit of the currency."),
+        click.option("--currency", metavar="CODE", help="Of your prices and amounts, such as EUR. [default: USD]"),
+        click.option("--electricity", metavar="AMOUNT", help="For a kWh. [default: $0.15]"),
+        click.option("--host-price", metavar="AMOUNT", help="Of a bought machine without its cards. [default: 0]"),
+        click.option("--hours-a-month", metavar="H", help="That a bought machine would train. [default: 365]"),
+        click.option(
+            "--spend", metavar="AMOUNT", help="What you could pay for a machine: compares buying with renting."
+        ),
     ):
         command = option(command)
     return command

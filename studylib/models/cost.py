@@ -12,6 +12,7 @@ from unittest import mock
 import keras
 
 from studylib.models import layer_costs
+from studylib.models.layer_ops import LayerOps
 
 Trace = Callable[[Callable[[Any], Any], Any], None]
 
@@ -32,7 +33,8 @@ def eagerly(function: Callable[[Any], Any], arrays: Any) -> None:
 
 def step_cost(model: keras.Model, inputs: Any, trace: Trace, own_step: OwnStep | None = None) -> dict[str, Any]:
     """`model` is compiled, and `inputs` is one batch. Bytes assume that no two layers are fused."""
-    tally = _Tally(own_step.is_differentiating if own_step else lambda: True)
+    batch = len(keras.tree.flatten(inputs)[0])
+    tally = _Tally(own_step.is_differentiating if own_step else lambda: True, batch)
     layer_call, operation_call = keras.layers.Layer.__call__, keras.Operation.__call__
 
     def call_layer(layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -51,10 +53,13 @@ def step_cost(model: keras.Model, inputs: Any, trace: Trace, own_step: OwnStep |
         outputs = _tensors(model(traced, training=False))
         if tally.knows_shapes(outputs):
             tally.add("other", _LOSS_FLOPS_PER_OUTPUT * sum(math.prod(o.shape) for o in outputs), 3 * _size(outputs))
+            tally.steps.add_loss(outputs)
 
+    watched: dict[str, Any] = {name: tally.watching(name) for name in layer_costs.OWN_PRODUCTS}
     with (
         mock.patch.object(keras.layers.Layer, "__call__", call_layer),
         mock.patch.object(keras.Operation, "__call__", call_operation),
+        mock.patch.multiple(keras.ops, **watched),
     ):
         trace(forward, inputs)
     if tally.met_unknown_shape and trace is not eagerly:
@@ -81,6 +86,7 @@ def step_cost(model: keras.Model, inputs: Any, trace: Trace, own_step: OwnStep |
         ),
         "cost_by_kind": dict(tally.kinds),
         "uncounted_layers": list(tally.uncounted),
+        "trace": tally.steps.trace(model, tuple(tally.uncounted)),
     }
 
 
@@ -90,7 +96,8 @@ def parameters(weights: Any) -> int:
 
 
 class _Tally:
-    def __init__(self, is_differentiating: Callable[[], bool]) -> None:
+    def __init__(self, is_differentiating: Callable[[], bool], batch: int) -> None:
+        self.steps = LayerOps(batch)
         self._is_differentiating = is_differentiating
         self.kinds: dict[str, dict[str, float]] = defaultdict(lambda: {"flops": 0, "bytes": 0})
         self.matrix_flops = 0.0
@@ -118,6 +125,22 @@ class _Tally:
             return "fc"
         convolutions = self.kinds["convolution"]["flops"] if "convolution" in self.kinds else 0
         return "cnn" if convolutions > 0.8 * self.matrix_flops else "other"
+
+    def watching(self, name: str) -> Callable[..., Any]:
+        """A product that a layer of the user's own makes through `keras.ops`."""
+        function = getattr(keras.ops, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result, inputs = function(*args, **kwargs), _tensors([args, list(kwargs.values())])
+            if len(inputs) > 1 and not self._inside_counted and self.knows_shapes([result]):
+                flops = layer_costs.own_product(name, args, [tuple(part.shape) for part in inputs], tuple(result.shape))
+                gradients = 2 * self._is_differentiating()
+                self.matrix_flops += flops * (1 + gradients)
+                self.add("matrix product", flops * (1 + gradients), (1 + gradients) * _size([*inputs, result]))
+                self.steps.add_product(flops, inputs, result, gradients)
+            return result
+
+        return call
 
     def observe(self, call: Callable[..., Any], operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._inside_counted:
@@ -160,6 +183,7 @@ class _Tally:
         moved = (1 + trained + from_weights) * (_size(inputs) + _size(outputs) + _size(own_weights))
         self.add(flops.kind, products + flops.elementwise, moved)
         self.activation_bytes += _size(outputs)
+        self.steps.add(operation, flops, inputs, outputs, trained + from_weights)
 
 
 def _tensors(structure: Any) -> list[Any]:

@@ -142,3 +142,20 @@ def flops(operation: Any, inputs: Sequence[Shape], output: Shape) -> Flops | Non
     if name in _RULES:
         return _RULES[name](operation, inputs, output)
     return Flops(elementwise=_PER_ELEMENT[name] * math.prod(output)) if name in _PER_ELEMENT else None
+
+
+OWN_PRODUCTS = ("matmul", "einsum", "dot_product_attention")
+
+
+def own_product(name: str, arguments: Sequence[Any], inputs: Sequence[Shape], output: Shape) -> float:
+    if name == "matmul":
+        return 2 * math.prod(output) * inputs[0][-1]
+    if name == "dot_product_attention":
+        return 4 * math.prod(output) * inputs[1][1]
+    operands, _, result = str(arguments[0]).replace(" ", "").partition("->")
+    summed: dict[str, int] = {}
+    for letters, shape in zip(operands.split(","), inputs, strict=False):
+        before, _, after = letters.partition("...")
+        sizes = dict(zip(before, shape, strict=False)) | dict(zip(reversed(after), reversed(shape), strict=False))
+        summed |= {letter: size for letter, size in sizes.items() if letter not in result}
+    return 2 * math.prod(output) * math.prod(summed.values())

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from studylib import backends, paths, studies
 from studylib.catalogue import prices
+from studylib.catalogue.money import Currency
 from studylib.errors import StudyError, one_of, tell
 from studylib.models import hubs, local_files, naming, user_files
 from studylib.running import parameters
@@ -117,7 +118,7 @@ def _own_files(options: parameters.Options) -> tuple[dict[str, bytes], dict[str,
     """The user's files that parameters name, and the expression that finds each on Kaggle."""
     files, expressions = {}, {}
     if options["prices"]:  # as rows, because Kaggle may lack the libraries that read a table
-        expressions["prices"] = repr(prices.read(Path(options["prices"])).to_dict("records"))
+        expressions["prices"] = repr(prices.read(Path(options["prices"]), Currency.of(options)).to_dict("records"))
     for parameter in ("model", "custom_objects"):
         value = options.get(parameter) or ""
         if parameter == "model" and hubs.split(value)[0] == "hf":  # Kaggle's notebook has no internet

@@ -59,7 +59,7 @@ def all_trials(study: Study) -> Block:
 
 
 def ranking(found: Advice | None) -> Block:
-    if found is None or len(known := found.rows[~found.rows.is_bound]) < 2:
+    if found is None or len(known := found.shown()) < 2:
         return ranking_tables(found)
     labels, caption = words.labels(known, "device"), "Time for the whole job, with the ranges of estimates."
     figure = plots.dots(known, "hours", labels, "Hours", caption, interval=("hours_low", "hours_high"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from studylib import backends, intervals
 from studylib.backends import failures
-from studylib.catalogue import devices
+from studylib.catalogue import devices, variants
 from studylib.models import hubs
 from studylib.models.catalogue import workload
 from studylib.results import records, schema
@@ -24,7 +24,7 @@ _COPIED = {
     "recurrent", "winograd_flops_per_step", "precision", "xla", "steps_an_update", "free_gb", "waited_share",
     "trainable_parameters", "peak_device_bytes", "tokens_an_example", "own_batch_size", "batch_is_fixed",
     "own_train_step", "image", "head", "layout", "attention", "checkpointing", "fused", "compiled", "sharding",
-    "loss_from", "optimizer_class", "has_convolutions", "has_attention",
+    "loss_from", "optimizer_class", "has_convolutions", "has_attention", "trace", "reads_text",
 }  # fmt: skip
 
 
@@ -37,7 +37,14 @@ def to_row(record: Record) -> Row:
 
 def _unchecked_row(record: Record) -> Row:
     if "row" in record:  # from a table or a log
-        return {**record["row"], "origin": record["origin"], "id": record["id"], "recorded_at": record["recorded_at"]}
+        named = variants.columns(variant) if type(variant := record["row"].get("variant")) is str else {}
+        return {
+            **record["row"],
+            **named,
+            "origin": record["origin"],
+            "id": record["id"],
+            "recorded_at": record["recorded_at"],
+        }
     trial, machine, measurement = record["trial"], record["machine"], record["measurement"]
     n_nodes = trial.get("n_nodes", 1)
     n_devices = n_nodes * (trial["n_replicas"] if trial["device_kind"] == "gpu" else 1)
@@ -67,6 +74,8 @@ def _unchecked_row(record: Record) -> Row:
         row["environment"] = (
             f"{software.get('environment', '')}{' oneDNN off' * (software.get('onednn') == '0')}".strip()
         )
+    if trial["device_kind"] == "gpu":
+        row |= variants.columns(record["device_name"])
     if uncounted := measurement.get("uncounted_layers"):
         row["uncounted_layers"] = ", ".join(uncounted)
     if "flops_per_s" in measurement:

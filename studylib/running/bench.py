@@ -90,13 +90,17 @@ class Bench(ABC):
 class LocalBench(Bench):
     """This machine, as a context manager: `run(trials)` measures those that `out` does not hold."""
 
-    def __init__(self, out: Path, force: bool = False, since: str = "") -> None:
+    def __init__(self, out: Path, force: bool = False, since: str = "", cpu_only: bool = False) -> None:
+        """`cpu_only` spares the seconds that looking for accelerators takes."""
         Store(out / "results").check_writable()
         self._workers, self._lock = Workers(), out / written.FOLDER / "lock"
         self.leader: hosts.Leader | None = None  # while other hosts take part
         self._from_others: dict[str, Row] = {}
         software = {backend: hardware.software(backend) for backend in BACKENDS}
-        super().__init__(out, hardware.detect(self._workers), software, now() if force else since)
+        found = (
+            hardware.assemble(hardware.installed_backends(), set(), {}) if cpu_only else hardware.detect(self._workers)
+        )
+        super().__init__(out, found, software, now() if force else since)
 
     def stream(self, trials: Sequence[Trial]) -> Iterator[Row]:
         if len(trials) > 1 and (stored := sum(self._stored(trial) is not None for trial in trials)):
@@ -208,8 +212,26 @@ def checked_cost(bench: Bench, trial: Trial) -> Row:
     return row
 
 
+def checked_trace(bench: Bench, trial: Trial) -> Row:
+    """The ops of the model's step. Only the attention kernel changes them: estimates allow for the other settings."""
+    tuning = {name: value for name, value in trial.tuning.items() if (name, value) == ("attention", "eager")}
+    on_cpu = {
+        "device_kind": "cpu",
+        "device_index": 0,
+        "n_replicas": 1,
+        "n_nodes": 1,
+        "pinned": False,
+        "xla_if_able": False,
+    }
+    plain = {"task": "trace", "batch_size": 1, "precision": "float32", "xla": backends.always_compiles(trial.backend)}
+    (row,) = bench.run([replace(trial, tuning=tuning, **on_cpu, **plain)])  # type: ignore[arg-type]
+    if row["status"] != "ok":
+        raise StudyError(row["reason"])
+    return row
+
+
 def describe(trial: Trial, row: Row) -> str:
-    if trial.task == "cost":  # whoever asked reports a failure
+    if trial.task in ("cost", "trace"):  # whoever asked reports a failure
         return f"Counting the work of {workload(trial.model, trial.knobs)}: {row['status']}"
     rate = row.get("examples_per_second")
     outcome = row["status"] if rate is None else f"{rate:,.1f} examples/s"

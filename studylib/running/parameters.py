@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from studylib.catalogue import devices, prices
+from studylib.catalogue import devices, prices, variants
+from studylib.catalogue.money import Currency
 from studylib.errors import StudyError, listed, one_of, positive_number, tell, whole_number
 from studylib.models import naming, user_files
 from studylib.models.catalogue import MODELS
@@ -27,14 +28,21 @@ def flag(name: str, value: object) -> bool:
     return word in ("true", "yes", "1")
 
 
-def price_table(_: str, value: Any) -> Any:
+def price_table(_: str, value: Any, currency: Currency = prices.DOLLARS) -> Any:
     """A file; or its rows, as a Kaggle export carries them."""
     if isinstance(value, list):
         return value
-    listed_devices = prices.read(Path(str(value))).device  # so that a faulty table is refused before anything trains
-    if unknown := sorted(set(listed_devices) - set(devices.catalogue())):
+    rows = prices.read(Path(str(value)), currency)  # so that a faulty table is refused before anything trains
+    if unknown := sorted(
+        {name for name in rows.device[rows.variant == ""] if not variants.candidates(name)} - set(devices.catalogue())
+    ):
         tell(f"Not in the catalogue, so priced only where results have exactly this name: {', '.join(unknown)}.")
     return str(value)
+
+
+def amount(name: str, value: object) -> float:
+    """Zero or more."""
+    return 0.0 if re.fullmatch(r"0+(\.0*)?", str(value).strip()) else positive_number(name, value)
 
 
 def duration(name: str, value: object) -> float:
@@ -100,7 +108,10 @@ def parse(own: Mapping[str, Parser], given: Mapping[str, object]) -> Options:
     for name, value in given.items():
         parser = parsers[one_of("notebook parameter", name, parsers)]
         if value is not None and value != "None":
-            options[name] = parser(name, value)
+            options[name] = value if name == "prices" else parser(name, value)
+    currency = Currency.of(options)
+    if options["prices"] is not None:
+        options["prices"] = price_table("prices", options["prices"], currency)
     return options
 
 

@@ -50,7 +50,10 @@ def _accelerators(_payload: dict[str, Any], backend: Any, _found: dict[str, Any]
 def _trial(payload: dict[str, Any], backend: Any, found: dict[str, Any]) -> dict[str, Any]:
     trial = Trial.from_settings(payload)
     _confine(trial)
-    found |= _task(trial).measure(trial) if trial.task in ("peak", "fit") else _with_stepper(trial, backend, found)
+    if trial.task == "trace" and hasattr(backend, "trace_without_weights"):
+        found |= backend.trace_without_weights(trial)
+    else:
+        found |= _task(trial).measure(trial) if trial.task in ("peak", "fit") else _with_stepper(trial, backend, found)
     if trial.device_kind != "cpu":
         found["libraries"] = backend.library_versions()
     return {"value": found}
@@ -64,7 +67,8 @@ def _with_stepper(trial: Trial, backend: Any, found: dict[str, Any]) -> dict[str
     start = time.perf_counter()
     stepper = backend.BackendStepper(trial)
     found |= {"precision": stepper.precision, "notes": list(stepper.notes), **stepper.facts()}
-    if trial.task == "cost" and stepper.fixed_batch:
+    only_counts = trial.task in ("cost", "trace")
+    if only_counts and stepper.fixed_batch:
         found["batch_size"] = stepper.fixed_batch * trial.n_replicas // trial.devices_a_host
         trial = replace(trial, batch_size=found["batch_size"])
     measurement = {"build_s": time.perf_counter() - start, "parameters": stepper.parameters()}
@@ -72,12 +76,14 @@ def _with_stepper(trial: Trial, backend: Any, found: dict[str, Any]) -> dict[str
         measurement["steps_an_update"] = stepper.steps_an_update
     if trial.task not in ("latency", "capacity"):
         measurement |= stepper.cost(trial.global_batch_size)
+    if trial.task != "trace":
+        measurement.pop("trace", None)
     try:
-        measurement |= {} if trial.task == "cost" else _task(trial).measure(trial, stepper)
+        measurement |= {} if only_counts else _task(trial).measure(trial, stepper)
     except Exception as error:
         stepper.explain(error)
         raise
-    peak = stepper.peak_device_bytes() if trial.task != "cost" else None
+    peak = None if only_counts else stepper.peak_device_bytes()
     return measurement | ({"peak_device_bytes": peak} if peak else {})
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from studylib import backends, paths, studies
 from studylib.catalogue import prices
+from studylib.catalogue.money import Currency
 from studylib.drawing import sections, show, style
 from studylib.drawing.show import Block, note
 from studylib.errors import tell
@@ -81,7 +82,7 @@ class Study:
     @cached_property
     def prices(self) -> pd.DataFrame:
         """The reader's prices, then the published ones."""
-        return prices.load(self.options["prices"])
+        return prices.load(self.options["prices"], Currency.of(self.options))
 
     def ordered(self, ours: Block, theirs: Block) -> Block:
         """Both blocks. Published figures lead when no accelerator was measured."""
@@ -120,7 +121,9 @@ def carried_out(name: str, given: Mapping[str, object]) -> Study:
     protocol = studies.protocol(name)
     options, problems = parameters.parse(protocol.parameters, given), []
     if options["train"] and protocol.plan:
-        with LocalBench(Path(options["out"]), options["force"]) as bench:
+        with LocalBench(
+            Path(options["out"]), options["force"], cpu_only=options.get("budget") == 0 and options["device"] == "auto"
+        ) as bench:
             carry_out(name, protocol, options, bench)
             problems = bench.problems
     return Study(name, options, _shown(options), _shown(options, paths.REFERENCE), tuple(problems))

@@ -7,7 +7,7 @@ import pytest
 import summary
 
 from studylib import published
-from studylib.advice.elsewhere import accuracy
+from studylib.report.elsewhere import accuracy
 from studylib.results import archives
 
 

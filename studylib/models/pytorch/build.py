@@ -28,7 +28,7 @@ def build(trial: Trial) -> Recipe:
     if "checkpointing" in trial.tuning:
         checkpoint(recipe.model)
     if rank := trial.knobs.get("lora"):
-        adapted = _with_lora(recipe, int(rank), "lora_on" in trial.knobs, HALVES.get(trial.precision))
+        adapted = with_lora(recipe, int(rank), "lora_on" in trial.knobs, HALVES.get(trial.precision))
         recipe = replace(recipe, model=adapted)
     if not any(weight.requires_grad for weight in recipe.model.parameters()):
         raise StudyError("The model has no trainable weights. Unfreeze some, or give --set lora=8.")
@@ -50,11 +50,13 @@ def _as_named(trial: Trial) -> Recipe:
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:
-    """The repeated units that are checkpointed or sharded one by one: the outermost members of its lists."""
+    """The repeated units that are checkpointed or sharded one by one: members of its lists that repeat no such unit."""
     lists, found = (nn.Sequential, nn.ModuleList), []
     for child in model.children():
         is_unit = not isinstance(child, lists) and any(list(part.parameters()) for part in child.children())
-        found += [child] if is_unit and isinstance(model, lists) else blocks(child)
+        inner = blocks(child)
+        is_stage = len(inner) > len({type(part) for part in inner})
+        found += [child] if is_unit and isinstance(model, lists) and not is_stage else inner
     return found
 
 
@@ -71,7 +73,7 @@ def checkpoint(model: Any) -> None:
         raise TrialFailed("unsupported", "The model has no list of blocks to checkpoint. Drop checkpointing.")
 
 
-def _with_lora(recipe: Recipe, rank: int, on_all: bool, half: torch.dtype | None) -> nn.Module:
+def with_lora(recipe: Recipe, rank: int, on_all: bool, half: torch.dtype | None) -> nn.Module:
     """On peft's usual layers for this kind of model, or else on all linear ones. A classifier's head trains too."""
     hubs.require("peft")
     import peft

@@ -43,6 +43,8 @@ def load(trial: Trial) -> Recipe:
     if strays := sorted(set(knobs) & {"output_units", *["image", "length", "head"] * bool(example)}):
         raise StudyError(f"The file decides this model's {strays[0]}. Change it there, and drop the knob.")
     model.train()
+    if any(weight.is_meta for weight in model.parameters()):  # it is only to be traced
+        model.to("meta")
     if not (example or losses or {"input_shape", "loss_name"} & set(knobs)) and (known := _of_library(model, knobs)):
         return replace(known, optimizer=next(iter(optimizers), None))
     notes: list[str] = []
@@ -166,7 +168,7 @@ def _with_loss(model: nn.Module, sample: Sampler, given: Any, named: str | None,
     for guess in [None] if known else _target_guesses(tuple(shape), name):
         whole = sample if guess is None else lambda rng, n, guess=guess: (sample(rng, n)[0], guess(rng, n))
         try:
-            loss(output, _on(model, whole)[1]).item()
+            loss(output, _on(model, whole)[1]).reshape(())
         except Exception as error:
             failure = error
         else:

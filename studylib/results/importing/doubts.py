@@ -17,7 +17,8 @@ def about(rows: Sequence[Row]) -> Iterator[str]:
         named = ", ".join(map(repr, unknown[:3])) + f" and {len(unknown) - 3} more" * (len(unknown) > 3)
         count = "1 model is" if len(unknown) == 1 else f"{len(unknown)} models are"
         hint = f" Did you mean {meant[0]!r}?" if meant else ""
-        yield f"{count} not built in ({named}). Their rows are listed, but not used by `advise`.{hint}"
+        unless = "unless the model is named as there, such as timm:resnet18"
+        yield f"{count} not built in ({named}). Their rows are not used by `advise`, {unless}.{hint}"
     if unclear := [row["device"] for row in rows if devices.is_unclear(row["device"])]:
         yield f"{unclear[0]!r} is kept as a device of its own. For cards of one kind, write as in 8x V100."
     specs = published.read("devices").set_index("device")

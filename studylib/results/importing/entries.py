@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from studylib.catalogue import devices
+from studylib.catalogue import devices, variants
 from studylib.models.catalogue import MODELS, workload
 from studylib.results.privacy import without_paths
 from studylib.results.rows import Row
@@ -27,7 +27,7 @@ _MODEL_BY_KEY = {key(name): model for model, entry in MODELS.items() for name in
     "inception3": "inception_v3",
     "inception4": "inception_v4",
 }
-_READ_SINCE = ("other_columns", "xla", "optimizer", "environment", "log_digest")
+_READ_SINCE = ("other_columns", "xla", "optimizer", "environment", "log_digest", "variant")
 _KINDS = {
     "tpu": r"\btpu",
     "gpu": r"\b(gpu|nvidia|geforce|tesla|quadro|radeon|instinct|rtx|gtx|mig|[ahvl]\d+)",
@@ -67,6 +67,7 @@ def entry(device: str, model: str, knobs: dict[str, Any], n_devices: int, batch_
         "n_replicas": n_devices * cores,
         **{name: value for name, value in columns.items() if value not in (None, "")},
         **knobs,
+        **{name: value for name, value in variants.columns(device).items() if name == "variant"},
         "device": device_id,
         "device_name": name,
         "device_kind": kind,

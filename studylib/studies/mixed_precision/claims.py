@@ -7,12 +7,13 @@ from studylib.analysis.measures import GPU, GTX_1080_TI, V100
 from studylib.analysis.money import with_prices
 from studylib.analysis.repeats import RATE, batch_series
 from studylib.analysis.verdicts import Evidence, Figures, Part, about, above, below, claims_on
+from studylib.catalogue import variants
 
 HARDWARE = ("gtx-1080-ti", "rtx-2080-ti", "rtx-6000", "v100", "t4")
 RESNET, MIXED = "model == 'resnet50'", "precision == 'mixed_float16'"
 FLOAT32, RTX_2080_TI = "precision == 'float32'", "device == 'rtx-2080-ti'"
 NEWER = f"{GPU} and device not in ['gtx-1080-ti', 'p100', 'k80']"
-CONSUMER = "device in ['gtx-1080-ti', 'rtx-2080-ti', 'rtx-3090', 'rtx-4090']"
+CONSUMER = f"device in {[variant.id for variant in variants.catalogue().values() if variant.is_consumer]}"
 MORE_MEMORY = "device in ['titan-rtx', 'rtx-5000', 'rtx-6000']"
 RIVALS = "device in ['gtx-1080-ti', 'rtx-2080-ti', 'rtx-6000', 't4']"
 A_GPU = "mixed_precision on a GPU with tensor cores"

@@ -3,15 +3,15 @@
 import tempfile
 from pathlib import Path
 
-from studylib.advice import last_request
+from studylib.advice import carbon, estimating, last_request
 from studylib.advice.search import tune
-from studylib.errors import StudyError, positive_number, tell, whole_number
+from studylib.errors import StudyError, listed, positive_number, tell, whole_number
 from studylib.models.catalogue import OPTIMIZERS, workload
 from studylib.running.bench import Bench, LocalBench, checked_cost
-from studylib.running.parameters import Options, choice, duration, knobs, text, usual
+from studylib.running.parameters import Options, amount, choice, duration, flag, knobs, text, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
-from studylib.trial import Trial
+from studylib.trial import PRECISIONS, Trial
 
 EXAMPLE_MODEL = "small_cnn"
 EXAMPLE_JOB = {"examples": 60_000, "epochs": 10}
@@ -35,7 +35,8 @@ def plan(target: Target, options: Options) -> list[Trial]:
 
 
 def follow_up(bench: Bench, target: Target, options: Options, trial: Trial | None = None) -> None:
-    budget_s = options["budget"] or target.by_profile(12, 120 if options["model"] else 25, 300, 1200)
+    usual_s = target.by_profile(12, 120 if options["model"] else 25, 300, 1200)
+    budget_s = usual_s if options["budget"] is None else options["budget"]
     trial = trial or own_trial(target, options)
     tune(bench, target, trial, budget_s, options["batch_size"], options["max_batch_size"])
     if options["model"]:
@@ -52,10 +53,24 @@ def check_builds(options: Options) -> None:
             tell(f"Warning: the model cannot be built here, and may fail there too. {error}")
 
 
+def _devices(name: str, value: object) -> str:
+    estimating.chosen_devices(value)
+    return ",".join(listed(name, value))
+
+
+def _hours_a_month(name: str, value: object) -> float:
+    if (hours := positive_number(name, value)) > 31 * 24:
+        raise StudyError(f"{name} cannot be {value!r}: a month has at most 744 hours. Give those of one machine.")
+    return hours
+
+
 PARAMETERS = usual(
-    "model", "budget", "batch_size", custom_objects=text, input_shape=text, loss=text, optimizer=choice(OPTIMIZERS),
+    "model", "batch_size", custom_objects=text, input_shape=text, loss=text, optimizer=choice(OPTIMIZERS),
     examples=whole_number, epochs=positive_number, deadline=duration, max_batch_size=whole_number,
-    knobs=knobs,
+    knobs=knobs, budget=amount, on=_devices, cards=lambda _, value: estimating.card_counts(value),
+    precision=choice(PRECISIONS), spot=flag, max_cost=positive_number, spend=positive_number, currency=text,
+    exchange_rate=positive_number, electricity=amount, hours_a_month=_hours_a_month, host_price=amount,
+    region=carbon.region,
 )  # fmt: skip
 PROTOCOL = Protocol(
     plan, PARAMETERS, follow_up, question="Where should I train my own model?", position=80,

@@ -9,7 +9,9 @@ import pandas as pd
 
 from studylib import advice, backends
 from studylib.advice import Advice, last_request
-from studylib.advice.ranking import Job
+from studylib.advice.plans import Job
+from studylib.catalogue import prices
+from studylib.catalogue.money import Currency
 from studylib.errors import StudyError
 from studylib.models import catalogue
 from studylib.results import table
@@ -26,18 +28,22 @@ def advise(
     """Searches this machine's settings, then ranks devices. `options` are the `your_model` notebook's parameters."""
     shapes = input_shape if isinstance(input_shape, str) else ";".join(input_shape)
     given = {"model": model, "examples": examples, "epochs": epochs, "input_shape": shapes or None, **options}
-    texts = {name: value if name == "knobs" else str(value) for name, value in given.items() if value is not None}
+    texts = {
+        name: value if isinstance(value, dict | list | tuple) else str(value)
+        for name, value in given.items()
+        if value is not None
+    }
     study = carried_out("your_model", texts)
     found = advice_for(replace(study, reference=study.reference.iloc[:0]), keep_paths=True)
     if found is None:
-        raise StudyError("The model could not be built within the budget. Give a larger --budget.")
+        raise StudyError("The model has not been traced. Run again without train=False.")
     return found
 
 
 def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
     """For the model that the parameters name, else the one asked about last. This machine's rows come first."""
     options: Options = dict.fromkeys(PROTOCOL.parameters) | study.options
-    costs = study.task("cost").query("status == 'ok'").sort_values(["origin", "recorded_at"])
+    costs = study.rows.query("status == 'ok' and task in ['cost', 'trace']").sort_values(["origin", "recorded_at"])
     if options["model"]:
         costs = _asked_for(costs, options)
     elif last := last_request.recall(Path(options["out"]), PROTOCOL.parameters):
@@ -47,6 +53,9 @@ def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
     if costs.empty:
         return None
     options |= {name: options[name] or default for name, default in EXAMPLE_JOB.items()}
+    costs = _of(costs, costs.workload.iloc[-1], costs.optimizer.iloc[-1]).sort_values(
+        "task", kind="stable"
+    )  # a trace last
     cost, work = costs.iloc[-1], Job(options["examples"], options["epochs"], options["deadline"])
     if not keep_paths:  # a page names the reader's files, but not where this machine keeps them
         options |= {
@@ -54,7 +63,7 @@ def advice_for(study: Study, keep_paths: bool = False) -> Advice | None:
         }
         options["model"] = cost.model
     rows = table.join([study.stored, study.reference]) if study.uses_reference else study.stored
-    return advice.advise(rows, cost, work, study.prices, options)
+    return advice.advise(rows, cost, work, prices.load(study.options["prices"], Currency.of(options)), options)
 
 
 def _of(costs: pd.DataFrame, workload: str, optimizer: str) -> pd.DataFrame:

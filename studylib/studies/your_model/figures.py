@@ -1,9 +1,12 @@
 """The advice, as a chapter."""
 
+import json
+
 import pandas as pd
 
-from studylib.advice import Advice, elsewhere, wording
-from studylib.drawing import show, words
+from studylib import paths
+from studylib.advice import Advice, wording
+from studylib.drawing import show
 from studylib.drawing.show import Block, not_run, say
 from studylib.models import catalogue
 from studylib.studies.lab import Study
@@ -16,8 +19,10 @@ def answer(study: Study, found: Advice | None = None) -> Block:
     found = found or advice_for(study)
     if found is None:
         return not_run(NOTHING)
-    name, work = catalogue.title(found.rows.model.iloc[0]), found.job
-    return say(f"For {name}, over {work.examples:,} examples and {work.epochs:g} epochs:", found.recommendation)
+    name, work = catalogue.title([*found.rows.model, "your model"][0]), found.job
+    return say(
+        f"For {name}, over {work.examples:,} examples and {work.epochs:g} epochs:", *found.recommendation.splitlines()
+    )
 
 
 def best_settings(found: Advice | None) -> Block:
@@ -27,17 +32,17 @@ def best_settings(found: Advice | None) -> Block:
 def ranking_tables(found: Advice | None) -> Block:
     if found is None:
         return not_run(NOTHING)
-    rows = wording.shown(found.rows)
+    every = wording.as_read(found.rows, found.currency)
     return (
-        show.table(rows[~rows.is_bound], wording.HEADINGS, wording.LEGEND)
-        + show.table(rows[rows.is_bound], wording.BOUND_HEADINGS, wording.BOUND_LEGEND)
+        show.table(found.shown(), wording.HEADINGS, " ".join([wording.LEGEND, *found.remarks]))
+        + show.table(every, wording.HEADINGS | {"evidence": "Evidence"}, "Every plan.", Block(), folded=True)
         + say("To turn an estimate into a measurement:")
         + show.code(found.kaggle_command)
     )
 
 
 def trust() -> Block:
-    found = elsewhere.accuracy()
+    found = json.loads((paths.SUMMARY / "prediction.json").read_text())
     fits = pd.DataFrame(found["fc"]).assign(origin="estimated")
     fits = fits.assign(
         met=fits.error <= fits.target,
@@ -49,30 +54,19 @@ def trust() -> Block:
         "coverage": "Within the 90% interval (%)",
     }  # fmt: skip
     missed = fits[~fits.met]
-    cnn = found["cnn"]
-    return (
-        show.table(
-            fits,
-            columns,
-            "FC models never used for fitting: medians over ten seeded draws, by benchmarks/prediction.py.",
-        )
-        + say(
-            *(
-                f"The target is missed on {row.fitted_on}. Fitted on {row.more_runs:.0f} of its runs, the error "
-                f"is {row.error_with_more_runs:.1%}: "
-                + (
-                    "so 40 runs are too few for its noise and irregularities."
-                    if 100 * row.error_with_more_runs <= row.target
-                    else "so the gap lies in noise, or in effects that the terms lack."
-                )
-                for row in missed.itertuples()
+    return show.table(
+        fits,
+        columns,
+        "FC models never used for fitting: medians over ten seeded draws, by benchmarks/prediction.py.",
+    ) + say(
+        *(
+            f"The target is missed on {row.fitted_on}. Fitted on {row.more_runs:.0f} of its runs, the error "
+            f"is {row.error_with_more_runs:.1%}: "
+            + (
+                "so 40 runs are too few for its noise and irregularities."
+                if 100 * row.error_with_more_runs <= row.target
+                else "so the gap lies in noise, or in effects that the terms lack."
             )
-        )
-        + say(
-            f"For CNNs, each of {words.counted(cnn['models'], 'published model')} was left out in turn and "
-            f"estimated from the others, for {cnn['runs']} speeds.",
-            f"The mean error is {cnn['error']:.0%} (median {cnn['median_error']:.0%}), against "
-            f"{cnn['peak_error']:.0%} (median {cnn['peak_median_error']:.0%}) for scaling by peak FLOP/s.",
-            "The means include a figure that its source's caveat calls an outlier.",
+            for row in missed.itertuples()
         )
     )

@@ -9,7 +9,7 @@ from studylib import paths
 from studylib.analysis import pool
 from studylib.analysis.repeats import RATE, is_whole_device
 from studylib.analysis.step_time import FEWEST_RUNS, KNOBS, coefficients
-from studylib.prediction import cnn_time, estimates
+from studylib.report import cnn_time, estimates
 from studylib.results import published
 
 

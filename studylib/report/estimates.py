@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from studylib.analysis.repeats import RATE
+from studylib.analysis.roofline import limit
 from studylib.analysis.step_time import TERMS, log_seconds
-from studylib.prediction import cnn_time
+from studylib.report import cnn_time
 
 ESTIMATE_BATCH = {"fc": 512, "cnn": 64}
 WINOGRAD_GAIN = 2.25  # F(2x2, 3x3) takes 16 multiplications where the direct method takes 36
@@ -90,20 +91,3 @@ def bounds(cost: Any, specs: pd.DataFrame) -> pd.DataFrame:
     found = specs.assign(device_name=specs.name, source="specs", **{RATE: peak / flops if flops else np.nan})[known]
     evidence = "no evidence covers a model of this kind and size, so this is only the roofline bound"
     return found[["device", "device_name", "source", RATE]].dropna(subset=RATE).assign(evidence=evidence)
-
-
-def limit(step: Any, roof: Any, fit_rate: float) -> str:
-    """What limits a measured step: compute, memory, per-step overhead or input. Empty without a roofline."""
-    seconds = step["global_batch_size"] / step[RATE]
-    if fit_rate < 0.6 * step[RATE] / step["n_replicas"]:
-        return "input"
-    if roof is None or pd.isna(roof["ridge"]):
-        return ""
-    shares = {
-        "compute": step["flops_per_step"] / roof["peak_flops_per_s"] / step["n_devices"] / seconds,
-        "memory": step["bytes_per_step"] / roof["peak_bytes_per_s"] / step["n_devices"] / seconds,
-    }
-    # Launching a layer's ops takes well under a millisecond, so overhead cannot explain a longer step.
-    if max(shares.values()) < 1 / 3 and seconds < 1e-3 * step["layer_calls"]:
-        return "per-step overhead"
-    return max(shares, key=lambda name: shares[name])

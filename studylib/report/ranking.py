@@ -1,10 +1,9 @@
 """Ranking devices for one training job, and recommending one."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
+from studylib.advice.plans import Job
 from studylib.analysis.money import OWNED_HOURS, USD_PER_KWH, epoch_costs
 from studylib.analysis.repeats import RATE
 
@@ -12,13 +11,6 @@ from studylib.analysis.repeats import RATE
 KAGGLE_HOURS = {"t4": 30, "tpu-v5e-8": 20}
 USUAL_DEADLINE_HOURS = 24
 _ORIGIN_ORDER = {"measured": 0, "imported": 0, "published": 1, "estimated": 1}
-
-
-@dataclass(frozen=True)
-class Job:
-    examples: int
-    epochs: float
-    deadline_hours: float | None = None
 
 
 def rank(speeds: pd.DataFrame, job: Job, prices: pd.DataFrame) -> pd.DataFrame:

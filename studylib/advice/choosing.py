@@ -1,0 +1,65 @@
+"""What each plan takes and costs, and which to recommend."""
+
+import numpy as np
+import pandas as pd
+
+from studylib.advice.plans import Job
+from studylib.analysis.repeats import RATE
+from studylib.catalogue.offers import KAGGLE_HOURS
+
+USUAL_DEADLINE_HOURS = 24
+SPOT_ALLOWANCE = 1.15  # assumed: work that interruptions lose, and restarts
+WORTH_MOVING_HOURS = 1  # a job that ends here sooner is not worth setting up elsewhere
+HERE = "this machine"
+
+
+def costed(plans: pd.DataFrame, job: Job, usd_per_kwh: float) -> pd.DataFrame:
+    """Adds time, cost and energy with their ranges. Drops what would pass Kaggle's weekly hours."""
+    work = job.examples * job.epochs / 3600 * np.where(plans.way == "spot", SPOT_ALLOWANCE, 1)
+    rows = plans.assign(hours=work / plans[RATE], plain_fit_hours=work / plans.plain_examples_per_second)
+    rows = rows.assign(hours_low=(work / rows.high).fillna(rows.hours), hours_high=(work / rows.low).fillna(rows.hours))
+    hourly = rows.usd_per_hour.mask(rows.way == HERE, rows.power_w / 1000 * usd_per_kwh)
+    rows = rows.assign(
+        **{f"cost_usd{end}": hourly * rows[f"hours{end}"] for end in ("", "_low", "_high")},
+        energy_wh=rows.power_w * rows.hours,
+        meets_deadline=(rows.hours_high <= job.deadline_hours) if job.deadline_hours else None,
+    )
+    weekly, session = (rows.device.map({name: hours[n] for name, hours in KAGGLE_HOURS.items()}) for n in (0, 1))
+    is_free = rows.way == "Kaggle"
+    rows["sessions"] = np.ceil(rows.hours_high / session.astype(float)).where(is_free)
+    rows["rented_usd"] = rows.cost_usd.where(rows.way.isin(["rented", "spot"]))
+    return rows[~is_free | (rows.hours_high <= weekly.astype(float))]
+
+
+def _known_cost(rows: pd.DataFrame, column: str = "cost_usd") -> pd.Series:
+    """Electricity that is unknown is more than nothing, and is taken to be less than any rent."""
+    return rows[column].fillna(np.finfo(float).tiny)
+
+
+def ranked(rows: pd.DataFrame, ways: list[str]) -> pd.DataFrame:
+    """`unbeaten` marks the frontier of time and cost among the `ways`."""
+    able = rows[rows.way.isin(ways)].assign(cost=_known_cost).sort_values(["hours", "cost"])
+    frontier = able.index[able.cost < able.cost.cummin().shift(fill_value=np.inf)]
+    ranks = {"time_rank": "hours", "cost_rank": "cost_usd", "energy_rank": "energy_wh"}
+    rows = rows.assign(
+        unbeaten=rows.index.isin(frontier), **{name: rows[of].rank(method="min") for name, of in ranks.items()}
+    )
+    order = rows.assign(estimated=rows.origin == "estimated", cost=_known_cost, elsewhere=rows.way != HERE)
+    return rows.loc[order.sort_values(["elsewhere", "estimated", "cost", "hours"]).index].reset_index(drop=True)
+
+
+def chosen(rows: pd.DataFrame, ways: list[str], job: Job, most_usd: float | None) -> pd.DataFrame:
+    """The cheapest plan that is surely in time, then those that tie with it. Empty if none keeps the limits."""
+    able = rows[rows.way.isin(ways) & (_known_cost(rows, "cost_usd_high") <= (most_usd or np.inf))]
+    in_time = able[able.hours_high <= (job.deadline_hours or USUAL_DEADLINE_HOURS)]
+    if len(quick := in_time[(in_time.way == HERE) & (in_time.hours <= WORTH_MOVING_HOURS)]):
+        return quick[:1]
+    pool = in_time if len(in_time) or job.deadline_hours else able
+    pool = pool.assign(cost=_known_cost).sort_values(["cost", "hours"]).drop(columns="cost")
+    if pool.empty or (first := pool.iloc[0]).way == HERE:
+        return pool[:1]
+    if not first.cost_usd:  # what is free differs only in time
+        pool = pool[pool.cost_usd == 0].sort_values("hours_high")
+        return pool[pool.hours_low <= pool.hours_high.iloc[0]]
+    # One device's plans share its error, so only its cheapest can tie.
+    return pool[pool.cost_usd_low <= first.cost_usd_high].drop_duplicates("device")

@@ -1,0 +1,109 @@
+"""For each offer, the best way to train the model that fits its cards and keeps the user's limits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from studylib.catalogue.offers import Offer
+from studylib.catalogue.variants import Variant
+from studylib.prediction.estimator import Estimator, memory_gb
+from studylib.prediction.setting import Setting, refusal
+from studylib.step_trace import CONVOLUTIONS
+
+LARGEST_BATCH = 1024  # beyond this, examples a second say little about time to a good model
+FULLEST = 0.85  # of a card's memory, since the estimate of it can be low
+NEAR_ENOUGH = 0.95  # of the best speed: a larger batch is not worth less gain
+
+
+@dataclass(frozen=True)
+class Job:
+    examples: int
+    epochs: float
+    deadline_hours: float | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Batches are over all cards and accumulated steps."""
+
+    asked: Setting
+    least_batch: int = 1
+    most_batch: int = LARGEST_BATCH
+    precision: str | None = None
+    fixed_batch: int | None = None  # of each card
+    fixed: frozenset[str] = frozenset()  # the knobs that the user set
+
+
+class Planner:
+    def __init__(self, estimator: Estimator, limits: Limits) -> None:
+        self.estimator, self.limits = estimator, limits
+        self._best: dict[tuple[str, int], dict[str, Any] | None] = {}
+
+    def plan(self, offer: Offer) -> dict[str, Any] | None:
+        if (key := (offer.variant.id, offer.cards)) not in self._best:
+            self._best[key] = self._fastest(offer.variant, offer.cards)
+        return self._best[key]
+
+    def _fastest(self, variant: Variant, cards: int) -> dict[str, Any] | None:
+        """The user's own run, unless an estimate is clearly faster."""
+        own = [run.setting for run in self.estimator.own if run.variant == variant and run.setting.all_cards == cards]
+        ran = [self.estimator.row(variant, setting) for setting in own if self._is_allowed(setting)]
+        rows = [self.estimator.row(variant, setting) for setting in self._fitting(variant, cards)]
+        best = max((row["examples_per_second"] for row in rows), default=0)
+        estimated = next((row for row in rows if row["examples_per_second"] >= NEAR_ENOUGH * best), None)
+        fastest = max(ran, key=lambda row: row["examples_per_second"], default=None)
+        return estimated if not fastest or (estimated and estimated["low"] > fastest["high"]) else fastest
+
+    def _is_allowed(self, setting: Setting) -> bool:
+        limits, knobs = self.limits, {"layout": "channels_last", "sharding": "sharded"}
+        kept = all(
+            getattr(setting, knobs.get(name, name)) == getattr(limits.asked, knobs.get(name, name))
+            for name in limits.fixed
+        )
+        whole = setting.batch * setting.all_cards * setting.accumulation
+        return kept and whole <= limits.most_batch and limits.precision in (None, setting.precision)
+
+    def _fitting(self, variant: Variant, cards: int) -> list[Setting]:
+        """At each batch that fits, the smallest first; with as few ways of saving memory as it takes."""
+        precision = self.limits.precision or variant.half_precision
+        if refusal(variant, precision):
+            return []
+        for way in self._ways(replace(self.limits.asked, precision=precision, cards=cards)):
+            room = FULLEST * variant.usable_gb
+            fitting = [
+                s for s in self._batches(way) if sum(memory_gb(self.estimator.trace, variant, s).values()) <= room
+            ]
+            # Accumulation is only for a batch that no card holds.
+            if fitting := [s for s in fitting if s.accumulation == way.accumulation] or fitting[-1:]:
+                return fitting
+        return []
+
+    def _ways(self, setting: Setting) -> Iterator[Setting]:
+        fixed, trace = self.limits.fixed, self.estimator.trace
+        if not trace.is_keras and "layout" not in fixed and setting.is_half:
+            setting = replace(setting, channels_last=trace.has(*CONVOLUTIONS) and not trace.has("attention", "batched"))
+        yield (setting := replace(setting, sharded=setting.sharded and setting.cards > 1))
+        may_checkpoint = not trace.is_keras and "checkpointing" not in fixed
+        if may_checkpoint:
+            yield replace(setting, checkpointing=True)
+        if not trace.is_keras and "sharding" not in fixed and setting.cards > 1:
+            yield replace(setting, sharded=True)
+            yield replace(setting, sharded=True, checkpointing=may_checkpoint or setting.checkpointing)
+
+    def _batches(self, setting: Setting) -> Iterator[Setting]:
+        limits = self.limits
+        least, most = (
+            -(-limits.least_batch // setting.cards),
+            limits.most_batch // setting.cards // setting.accumulation,
+        )
+        sizes = (
+            {least, most, *(2**n for n in range(most.bit_length()))} if not limits.fixed_batch else {limits.fixed_batch}
+        )
+        for batch in sorted(size for size in sizes if 0 < size <= most):
+            parts = (
+                setting.accumulation
+                if "accumulation" in limits.fixed
+                else max(setting.accumulation, -(-least // batch))
+            )
+            if batch * setting.cards * parts <= limits.most_batch:
+                yield replace(setting, batch=batch, accumulation=parts)

@@ -1,0 +1,141 @@
+"""The time of each op on a device: its arithmetic, its traffic and its instructions, whichever binds.
+
+Each of the three is a physical quantity times factors, one for each cause that applies to the op. A cause's
+coefficient is the logarithm of its factor, or the exponent of a quantity such as how narrow a matrix is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from studylib.catalogue.variants import Variant
+from studylib.prediction.setting import HALF, Setting, passes, product_format
+from studylib.step_trace import CONVOLUTIONS, KINDS, PRODUCTS, Op, StepTrace
+
+SHARPNESS = 2.0  # of the maximum over the three: at 2, two equal times take 1.4 times one
+# Float32 FLOPs that a multiprocessor does in a cycle. Its other work does not grow with them.
+_FLOPS_A_CYCLE = {"Pascal": 192, "Volta": 128, "Turing": 128, "Ampere datacentre": 128}
+_CLOCK_HZ, _TILE = 1.7e9, 128 * 128
+# Values that an update reads and writes for each weight: by a pass for each term, and fused.
+_UPDATE_VALUES = {"none": (0, 0), "plain sgd": (3, 3), "sgd": (10, 5), "rmsprop": (18, 7)}
+_ADAM_VALUES = (20, 7)
+
+
+@dataclass(frozen=True)
+class Term:
+    seconds: np.ndarray  # of each op, before any factor
+    causes: dict[str, Any]  # for each op: whether, or how far, it applies
+
+
+@dataclass(frozen=True)
+class Work:
+    terms: dict[str, Term]
+    counts: np.ndarray  # of each op in a step
+    products: float  # FLOPs in a step
+
+
+@lru_cache(maxsize=8)
+def _columns(ops: tuple[tuple[Op, int], ...]) -> dict[str, np.ndarray]:
+    listed = [*ops, (Op("element-wise", is_backward=True), 1)]  # the last is the optimizer's update
+    found = {name: np.array([getattr(op, name) for op, _ in listed]) for name in Op._fields}
+    return found | {"count": np.array([count for _, count in listed], float)}
+
+
+def _counts(ops: Mapping[str, np.ndarray], setting: Setting) -> np.ndarray:
+    counts = ops["count"] * (1 + setting.checkpointing * (ops["in_block"] & ~ops["is_backward"]))
+    counts[-1] /= setting.accumulation
+    is_idle = (ops["kind"] == "cast") & (not setting.precision.startswith("mixed"))
+    return counts * ~is_idle * ~(ops["is_backward"] & setting.forward_only)
+
+
+def _traffic(ops: Mapping[str, np.ndarray], trace: StepTrace, setting: Setting) -> tuple[np.ndarray, np.ndarray]:
+    """Values and bytes."""
+    values = ops["values"] * float(setting.batch) + ops["fixed_values"]
+    if setting.precision.startswith("mixed"):
+        moved = ops["mixed_bytes"] * float(setting.batch) + ops["fixed_mixed_bytes"]
+    else:
+        moved = values * (2 if setting.precision == HALF else 4)
+    each = _UPDATE_VALUES.get(setting.optimizer or trace.optimizer, _ADAM_VALUES)[setting.fused or trace.is_keras]
+    values[-1] = each * trace.trained / (setting.all_cards if setting.sharded else 1)
+    moved[-1] = 4 * values[-1]
+    return values, moved
+
+
+def work(trace: StepTrace, variant: Variant, setting: Setting) -> Work:
+    ops, format = _columns(trace.ops), product_format(variant, setting)
+    kind = {name: ops["kind"] == name for name in KINDS}
+    product, convolution = (np.isin(ops["kind"], names) for names in (PRODUCTS, CONVOLUTIONS))
+    matrix = product & ~kind["depthwise"]  # which runs on the plain units
+    tensor, is_tpu, is_amd = format != "float32", variant.kind == "tpu", variant.generation == "CDNA"
+    is_new = variant.generation in ("Hopper", "Blackwell")
+    first = ~ops["channels_last"] & (not (setting.channels_last or trace.is_keras))  # channels come first
+    fusable = ~product & (setting.compiled or is_tpu)
+    plain_rate = variant.peak.get("float32") or variant.peak["half"] / 32
+    units = plain_rate / _FLOPS_A_CYCLE.get(variant.generation, 256) / _CLOCK_HZ
+    flops, (values, moved) = ops["flops"] * float(setting.batch), _traffic(ops, trace, setting)
+    outer, inner, rows = (np.maximum(1, ops[side]) for side in ("outer", "inner", "rows"))
+    width = 64 if tensor else 16
+
+    arithmetic = {
+        **{name: kind[name] for name in PRODUCTS},
+        "convolution on tensor cores": convolution & matrix & tensor,
+        "Winograd": kind["convolution 3x3"] & (not tensor),
+        "narrow output": matrix * np.log1p(width / outer),
+        "short sum": matrix * np.log1p(width / inner),
+        "few tiles": matrix * np.log1p(units * _TILE / (rows * float(setting.batch) * outer)),
+        "unaligned": (kind["dense"] | kind["batched"]) & ((outer % 8 > 0) | (inner % 8 > 0)) & tensor & (not is_tpu),
+        "TF32": matrix & (format == "tf32"),
+        "consumer card": matrix & variant.is_consumer & tensor,
+        "attention without tensor cores": kind["attention"] & (not setting.is_half),
+        "attention since Hopper": kind["attention"] & is_new & tensor,
+        "convolution since Hopper": convolution & is_new & tensor,
+        "depthwise, channels first": kind["depthwise"] & first,
+        "depthwise, not in half": kind["depthwise"] & (not (setting.is_half or is_amd)),
+        "depthwise, old software": kind["depthwise"] & setting.old_software,
+        "AMD": product & is_amd,
+        "AMD's tensor cores": product & is_amd & tensor,
+        "TPU": product & is_tpu,
+        "old software": product & setting.old_software,
+    }
+    traffic = {
+        **{name: kind[name] for name in KINDS if name not in CONVOLUTIONS and name != "attention"},
+        "convolution": convolution & matrix,
+        "depthwise": kind["depthwise"],
+        "transposes": convolution & matrix & first & tensor,
+        "batch norm, channels first": kind["batch norm"] & first,
+        "batch norm, not training": kind["batch norm"] & setting.forward_only,
+        "fused by a compiler": fusable,
+        "Keras, not compiled": ~product & trace.is_keras & ~fusable,
+        # The faster the memory, the more must be in flight to fill it.
+        "fast memory": np.full(len(flops), np.log1p(variant.bytes_per_s / 3e12)),
+        "AMD": np.full(len(flops), is_amd),
+        "TPU": np.full(len(flops), is_tpu),
+        "old software": ~product & setting.old_software,
+    }
+    instructions = {
+        **{name: kind[name] for name in ("batch norm", "layer norm", "softmax", "pooling", "strided", "depthwise")},
+        "any op": np.ones(len(flops)),
+        "transposes": convolution & matrix & first & tensor,
+        "batch norm, channels first": kind["batch norm"] & first,
+        "fused by a compiler": fusable | (kind["batch norm"] & setting.forward_only),
+    }
+    rate = np.where(matrix, variant.sustained[format] / passes(variant, setting), plain_rate)
+    terms = {
+        "arithmetic": Term(flops / rate, arithmetic),
+        "traffic": Term(moved / variant.bytes_per_s, traffic),
+        "instructions": Term(values / (8 * units * _CLOCK_HZ) * (not is_tpu), instructions),
+    }
+    counts = _counts(ops, setting)
+    return Work(terms, counts, float(counts @ flops))
+
+
+def seconds(found: Work, coefficients: Mapping[str, float]) -> float:
+    """Of all of a step's ops."""
+    total = np.zeros(len(found.counts))
+    for name, term in found.terms.items():
+        factors = sum(coefficients[f"{name}: {cause}"] * applies for cause, applies in term.causes.items())
+        total += (term.seconds * np.exp(factors)) ** SHARPNESS
+    return float(found.counts @ total ** (1 / SHARPNESS))

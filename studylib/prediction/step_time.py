@@ -1,0 +1,68 @@
+"""From the time of a step's ops to that of the step: the host that launches them, and the exchange between cards."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from studylib.catalogue.variants import Variant
+from studylib.prediction.op_time import Work
+from studylib.prediction.setting import HALF, Setting, passes, product_format
+from studylib.step_trace import StepTrace
+
+HOST_SHARPNESS = 4.0
+RECURRENT_STEP_S = 25e-6  # assumed, forward and backward: no evidence that could be traced has a recurrent layer
+# What each coefficient is before any fit. The fit holds their logarithms, relative to these.
+USUAL = {
+    "kernel": 3e-6, "launch": 2e-5, "launch, compiled": 0.4, "launch, Keras": 0.5, "step, Keras": 5e-4,
+    "NVLink": 0.6, "PCIe": 0.3, "network": 0.5, "overlap": 1.0, "straggling": 0.01, "hop": 3e-5,
+    "ICI": 2.0, "feeding": 2e-9,
+}  # fmt: skip
+
+
+def circumstances(trace: StepTrace, variant: Variant, setting: Setting, found: Work) -> dict[str, float]:
+    """All that `parts` needs to know of a run. The fit stacks these into arrays."""
+    n, width = setting.all_cards, 2 if setting.precision == HALF else 4
+    if setting.sharded:  # weights are gathered for each pass, and gradients scattered
+        exchanged: float = (2 * trace.parameters + trace.trained) * (2 if setting.is_half else 4)
+    else:
+        exchanged = 2 * trace.trained * width / setting.accumulation
+    has_bridge = not variant.link.startswith("PCIe") and bool(variant.link)
+    # AMD's cards are joined in pairs, so a few of them use only some of their links.
+    link = variant.link_bytes_per_s * ((setting.cards - 1) / 7 if variant.link == "XGMI" else 1)
+    peak = max(variant.peak[product_format(variant, setting)], variant.peak.get("float32", 0)) / passes(
+        variant, setting
+    )
+    is_updated = (setting.optimizer or trace.optimizer) != "none" and not setting.forward_only
+    return {
+        "kernels": found.counts.sum(),
+        "launches": found.counts.sum() + is_updated * trace.trained_tensors / setting.accumulation,
+        "compiled": setting.compiled or variant.kind == "tpu",
+        "keras": trace.is_keras,
+        "waits": trace.sequential_steps * RECURRENT_STEP_S,
+        "in_host": exchanged * (n - 1) / n / link if setting.cards > 1 else 0.0,
+        "bridged": has_bridge,
+        "tpu": variant.kind == "tpu",
+        "fed": float(setting.fed_values * setting.batch * setting.cards),
+        "between_hosts": exchanged * (setting.hosts - 1) / setting.hosts / (setting.network_gbit * 1e9 / 8),
+        "hops": (n - 1) * np.ceil(trace.trained * width / 25e6) / setting.accumulation * (not setting.sharded),
+        "doublings": np.log2(n),
+        "least": max(found.products / peak, trace.parameters * 2 / variant.bytes_per_s),
+    }
+
+
+def parts(ops_s: Any, run: Mapping[str, Any], coefficients: Mapping[str, float]) -> dict[str, Any]:
+    """Seconds: on the `device`, for the `host`, in the `exchange`, and of the whole `step`."""
+    fitted = {name: usual * np.exp(coefficients[f"step: {name}"]) for name, usual in USUAL.items()}
+    compiling = fitted["launch, compiled"] ** run["compiled"]
+    device = ops_s + fitted["kernel"] * run["kernels"] * compiling + run["waits"]
+    host = fitted["launch"] * run["launches"] * compiling * fitted["launch, Keras"] ** run["keras"]
+    host = host + fitted["step, Keras"] * run["keras"] + fitted["feeding"] * run["fed"]
+    alone = (device**HOST_SHARPNESS + host**HOST_SHARPNESS) ** (1 / HOST_SHARPNESS)
+    in_host = run["in_host"] / np.where(
+        run["bridged"], np.where(run["tpu"], fitted["ICI"], fitted["NVLink"]), fitted["PCIe"]
+    )
+    exchange = np.maximum(in_host, run["between_hosts"] / fitted["network"]) + fitted["hop"] * run["hops"]
+    overlap = 1 + fitted["overlap"]  # at 1 the two times add, and as it grows the shorter is hidden
+    step = (alone**overlap + exchange**overlap) ** (1 / overlap) * (1 + fitted["straggling"] * run["doublings"])
+    return {"device": device, "host": host, "exchange": exchange, "step": np.maximum(step, run["least"])}

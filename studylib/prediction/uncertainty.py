@@ -1,0 +1,68 @@
+"""How far an estimate may miss. Each doubt adds its own spread, and gives the row a reason."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from studylib.catalogue.variants import Variant
+from studylib.prediction.setting import Setting
+from studylib.step_trace import StepTrace
+
+# Half-widths of the 90% interval of log(time), which add as squares. These are fitted, and none falls below its figure.
+FITTED = {
+    "any": 0.1, "host": 0.2, "exchange": 0.2, "grouped": 0.0, "AMD": 0.1, "Keras": 0.1, "TPU": 0.3,
+}  # fmt: skip
+# No evidence that could be traced speaks to these, so they are assumed.
+ASSUMED = {
+    "Keras on a new card": 0.25, "newer TPU": 0.4, "PyTorch on a TPU": 0.5, "recurrent": 0.6, "unknown ops": 0.5,
+    "compiled": 0.2, "borrowed figures": 0.15,
+}  # fmt: skip
+REASONS = {
+    "host": "at this batch the host sets the pace",
+    "exchange": "the links between cards set the pace",
+    "grouped": "kernels for grouped convolutions vary",
+    "AMD": "few runs on AMD cards are known",
+    "Keras": "the known Keras runs are few and old",
+    "TPU": "few runs on TPUs are known",
+    "Keras on a new card": "none of them is on a card this new",
+    "newer TPU": "none of them is on a TPU after v3",
+    "PyTorch on a TPU": "it needs PyTorch/XLA, of which no run is known",
+    "recurrent": "no recurrent model is among the runs",
+    "unknown ops": "some arithmetic is not counted",
+    "compiled": "torch.compile is known only from inference",
+    "borrowed figures": "the card's own specifications are unknown",
+}
+_WORTH_SAYING = 0.3
+
+
+def doubts(trace: StepTrace, variant: Variant, setting: Setting, parts: Mapping[str, Any]) -> dict[str, float]:
+    """How far each applies, from 0 to 1. `parts` are the step's, from `step_time.parts`."""
+    is_tpu = variant.kind == "tpu"
+    found = {
+        "any": 1,
+        "host": min(1, parts["host"] / parts["step"]) ** 2,
+        "exchange": min(1, parts["exchange"] / parts["step"]),
+        "grouped": trace.has("grouped", "depthwise"),
+        "AMD": variant.generation == "CDNA",
+        "Keras": trace.is_keras,
+        "TPU": is_tpu,
+        "Keras on a new card": trace.is_keras and variant.generation.startswith(("Ada", "Hopper", "Blackwell", "CDNA")),
+        "newer TPU": is_tpu and variant.copies_a_chip == 1,
+        "PyTorch on a TPU": is_tpu and not trace.is_keras,
+        "recurrent": trace.sequential_steps > 0,
+        "unknown ops": bool(trace.unknown),
+        "compiled": setting.compiled and not trace.is_keras and not setting.forward_only,
+        "borrowed figures": bool(variant.borrows_from),
+    }
+    return {name: float(share) for name, share in found.items()}
+
+
+def half_width(found: Mapping[str, Any], coefficients: Mapping[str, float]) -> Any:
+    widths = ASSUMED | {name: coefficients[f"interval: {name}"] for name in FITTED}
+    return np.sqrt(sum((widths[name] * share) ** 2 for name, share in found.items()))
+
+
+def reasons(found: Mapping[str, float], trace: StepTrace) -> list[str]:
+    named = REASONS | {"unknown ops": f"{REASONS['unknown ops']} ({', '.join(trace.unknown[:3])})"}
+    return [named[name] for name, share in found.items() if name in named and share > _WORTH_SAYING]

@@ -1,0 +1,39 @@
+"""Other people's measurements on today's hardware, which the estimator is fitted to.
+
+They are not ours to ship. `fetch` downloads those that `data/evidence.csv` lists; `STUDYLIB_EVIDENCE` names a mirror.
+"""
+
+import csv
+import os
+from pathlib import Path
+
+from studylib import downloads, paths
+from studylib.errors import StudyError
+from studylib.results.archives import HOST
+from studylib.trial import file_digest
+
+ORIGINS = {  # folder: repository, commit
+    "lambda": ("lambdal/deeplearning-benchmark", "aa5addb6a53675a649a80036dad548f1c27cbcc4"),
+    "lambda-2022": ("lambdal/deeplearning-benchmark", "a568104449d30adabb5ae521670df034e5ad8db7"),
+    "milabench": ("mila-iqia/milabench", "faf39234e7ff35b45a49faa09c66383519f6ec55"),
+    "timm": ("huggingface/pytorch-image-models", "aa4b5850c1543fa488abf260f18390eda46cf85d"),
+    "neusight": ("sitar-lab/NeuSight", "6945927d9afcca2b9daf021f8395e53edc5b4eef"),
+    "llm-foundry": ("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d"),
+    "sia": ("siasosp23/artifacts", "aaf7a0de7b6cb5eab06ea020467ede5d2fd18e70"),
+    "zeus": ("ml-energy/zeus", "75a8b9398034eb9baf74ca0a830c2c31bcce52cd"),
+    "carbon": ("GoogleCloudPlatform/region-carbon-info", "49f3f26bfd682305e8d9b572fea1f811900421a9"),
+}
+
+
+def folder() -> Path:
+    return Path(os.environ.get("STUDYLIB_EVIDENCE") or paths.cache() / "evidence")
+
+
+def fetch() -> Path:
+    for row in csv.DictReader(paths.EVIDENCE.read_text().splitlines()):
+        target, (origin, _, file) = folder() / row["path"], row["path"].partition("/")
+        if not os.environ.get("STUDYLIB_EVIDENCE"):
+            downloads.download("/".join([HOST, *ORIGINS[origin], file]), row["sha256"], target)
+        elif not (target.is_file() and row["sha256"].startswith(file_digest(target))):
+            raise StudyError(f"{target} is missing or differs from its origin. Mend it, or unset STUDYLIB_EVIDENCE.")
+    return folder()

@@ -1,0 +1,96 @@
+"""One training step as a list of ops, for any batch size and precision. Workers make it, and predictions read it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple
+
+CONVOLUTIONS = ("convolution", "convolution 3x3", "pointwise", "grouped", "depthwise")
+PRODUCTS = ("dense", "batched", "attention", *CONVOLUTIONS)
+KINDS = (*PRODUCTS, "batch norm", "layer norm", "softmax", "pooling", "reduction", "element-wise", "strided", "cast")
+
+
+class Op(NamedTuple):
+    """Sizes are for each example, except those of weights and of whatever else no batch changes."""
+
+    kind: str
+    is_backward: bool = False
+    in_block: bool = False  # checkpointing runs it again
+    flops: int = 0  # of products alone
+    values: int = 0  # read and written
+    mixed_bytes: int = 0  # of those, in mixed precision
+    fixed_values: int = 0
+    fixed_mixed_bytes: int = 0
+    rows: int = 0  # a product's side that grows with the batch
+    outer: int = 0  # and its other two sides
+    inner: int = 0
+    channels_last: bool = False  # whatever layout is asked for
+
+
+class Held(NamedTuple):
+    """Memory for each example: in float32, in mixed precision, and with everything in half."""
+
+    full: int = 0
+    mixed: int = 0
+    half: int = 0
+
+    def plus(self, other: "Held") -> "Held":
+        return Held(*(a + b for a, b in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True)
+class StepTrace:
+    ops: tuple[tuple[Op, int], ...]  # each with how often it runs
+    parameters: int
+    trained: int
+    trained_tensors: int
+    saved: Held  # for the backward pass
+    saved_if_checkpointing: Held
+    largest: Held  # of any one activation
+    optimizer: str = "adam"
+    is_keras: bool = False
+    sequential_steps: int = 0  # of recurrent layers, each of which waits for the last
+    unknown: tuple[str, ...] = ()  # ops or layers whose arithmetic is missing
+
+    @property
+    def flops(self) -> int:
+        """Of products, for each example."""
+        return sum(op.flops * count for op, count in self.ops)
+
+    def has(self, *kinds: str) -> bool:
+        return any(op.kind in kinds for op, _ in self.ops)
+
+    def stored(self) -> list[Any]:
+        """As plain lists: the ops, and then the other fields by name."""
+        rest = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        return [[[*op, count] for op, count in self.ops], {name: rest[name] for name in rest if name != "ops"}]
+
+    @classmethod
+    def from_stored(cls, stored: list[Any]) -> "StepTrace":
+        ops, rest = stored
+        known = {entry.name: rest[entry.name] for entry in fields(cls) if entry.name in rest}
+        known |= {name: Held(*known[name]) for name in ("saved", "saved_if_checkpointing", "largest")}
+        known["unknown"] = tuple(known.get("unknown", ()))
+        return cls(tuple((Op(*op), count) for *op, count in ops), **known)
+
+
+def counted(ops: Iterable[Op]) -> tuple[tuple[Op, int], ...]:
+    return tuple(Counter(ops).items())
+
+
+def convolution_kind(window: tuple[int, ...], stride: int, groups: int, channels_a_group: int) -> str:
+    if groups > 1:
+        return "depthwise" if channels_a_group == 1 else "grouped"
+    if max(window) == 1:
+        return "pointwise"
+    return "convolution 3x3" if (window, stride) == ((3, 3), 1) else "convolution"
+
+
+def layer_ops(forward: Op, read: int, written: int, gradients: int) -> list[Op]:
+    """A Keras layer's op and its backward ones. `read` and `written` count an example's values."""
+    values = read + written
+    forward = forward._replace(values=values, mixed_bytes=2 * values, fixed_mixed_bytes=2 * forward.fixed_values)
+    if forward.kind in PRODUCTS:
+        return [forward, *[forward._replace(is_backward=True)] * gradients]
+    backward = forward._replace(is_backward=True, values=values + written, mixed_bytes=2 * (values + written))
+    return [forward, *[backward] * bool(gradients)]

@@ -1,0 +1,1 @@
+"""Fitting the estimator to the evidence: `python -m estimator`, in `tools/`."""

@@ -1,0 +1,119 @@
+"""Least squares on the logarithm of a step's time, robust to outliers, with each coefficient held near its prior."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from estimator.runs import Run
+from studylib.prediction import op_time, step_time
+from studylib.step_trace import StepTrace
+
+# A prior's factor and its spread, where they are not 1 and 0.5. An exponent's prior is the logarithm of that factor.
+PRIORS = {
+    **{f"arithmetic: {name}": (np.exp(0.5), 0.25) for name in ("narrow output", "short sum", "few tiles")},
+    "arithmetic: dense": (1, 0.15),
+    "arithmetic: depthwise": (5, 1),
+    "arithmetic: grouped": (1.5, 1),
+    "arithmetic: attention": (1.5, 0.5),
+    "traffic: element-wise": (1.15, 0.15),
+    "traffic: cast": (1.2, 0.25),
+    "traffic: batch norm": (1.6, 0.5),
+    "traffic: transposes": (2.5, 0.5),
+    "traffic: fused by a compiler": (0.4, 0.5),
+    "instructions: fused by a compiler": (0.4, 0.5),
+    "step: network": (1, 1),
+    "step: hop": (1, 1),
+    "step: feeding": (1, 1.5),
+    "traffic: dense": (1.3, 0.15),
+    "traffic: fast memory": (1.3, 0.25),
+    "arithmetic: depthwise, not in half": (1.5, 0.7),
+}
+OUTLIER = 0.08  # a miss beyond this counts by its size, and not its square
+NOISE = 0.1
+RUNS_A_SOURCE = 100  # a larger source counts as this many, since its runs share their faults
+_LESSER = {"timm, inference": 0.3, "ParaDnn": 0.3, "Sia": 0.5, "Lambda 2022": 0.5, "TensorFlow CNNs": 0.5}
+
+
+@dataclass
+class Problem:
+    """Every op of every run, stacked. It computes what `op_time.seconds` and `step_time.parts` do."""
+
+    names: list[str]
+    seconds: list[np.ndarray]  # for each term
+    causes: list[sparse.csr_matrix]  # for each term: ops by coefficients
+    counts: sparse.csr_matrix  # runs by ops
+    circumstances: dict[str, np.ndarray]
+    measured: np.ndarray
+    sources: np.ndarray
+
+    @classmethod
+    def of(cls, runs: list[Run], traces: list[StepTrace]) -> "Problem":
+        seconds, causes, counts, circumstances = defaultdict(list), defaultdict(list), [], []
+        for run, trace in zip(runs, traces, strict=True):
+            work = op_time.work(trace, run.variant, run.setting)
+            circumstances.append(step_time.circumstances(trace, run.variant, run.setting, work))
+            counts.append(work.counts[runs_at_all := work.counts > 0])
+            for name, term in work.terms.items():
+                seconds[name].append(term.seconds[runs_at_all])
+                causes[name].append(sparse.csr_matrix(np.array(list(term.causes.values()), float).T[runs_at_all]))
+        names = [f"{name}: {cause}" for name, term in work.terms.items() for cause in term.causes]
+        names += [f"step: {name}" for name in step_time.USUAL]
+        placed = []
+        for name, term in work.terms.items():
+            start = names.index(f"{name}: {next(iter(term.causes))}")
+            placed.append((sparse.vstack(causes[name]) @ sparse.eye(len(term.causes), len(names), start)).tocsr())
+        edges = np.cumsum([0, *map(len, counts)])
+        return cls(
+            names, [np.concatenate(part) for part in seconds.values()], placed,
+            sparse.csr_matrix((np.concatenate(counts), np.arange(edges[-1]), edges)),
+            {name: np.array([each[name] for each in circumstances], float) for name in circumstances[0]},
+            np.log([run.seconds for run in runs]), np.array([run.source for run in runs]),
+        )  # fmt: skip
+
+    def _powers(self, values: np.ndarray) -> list[np.ndarray]:
+        terms = zip(self.seconds, self.causes, strict=True)
+        return [(seconds * np.exp(causes @ values)) ** op_time.SHARPNESS for seconds, causes in terms]
+
+    def parts(self, values: np.ndarray, ops_s: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        ops_s = self.counts @ sum(self._powers(values)) ** (1 / op_time.SHARPNESS) if ops_s is None else ops_s
+        return step_time.parts(ops_s, self.circumstances, dict(zip(self.names, values, strict=True)))
+
+    def misses(self, values: np.ndarray, ops_s: np.ndarray | None = None) -> np.ndarray:
+        return np.log(self.parts(values, ops_s)["step"]) - self.measured
+
+    def _linearised(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        powers, nudge = self._powers(values), 1e-5
+        total = sum(powers) + 1e-300
+        each = total ** (1 / op_time.SHARPNESS)
+        ops_s = self.counts @ each
+        misses = self.misses(values, ops_s)
+        terms = zip(powers, self.causes, strict=True)
+        slopes = sum((self.counts.multiply(each * power / total).tocsr() @ causes).toarray() for power, causes in terms)
+        slopes *= ((self.misses(values, ops_s * (1 + nudge)) - misses) / (ops_s * nudge))[:, None]
+        for column in range(len(values) - len(step_time.USUAL), len(values)):
+            slopes[:, column] = (
+                self.misses(values + nudge * (np.arange(len(values)) == column), ops_s) - misses
+            ) / nudge
+        return misses, slopes
+
+    def fit(self, seen: np.ndarray, rounds: int = 14) -> np.ndarray:
+        """By Gauss-Newton from the priors, on the runs that `seen` marks."""
+        sizes = Counter(self.sources[seen])
+        share = {source: _LESSER.get(source, 1) * min(1, RUNS_A_SOURCE / size) for source, size in sizes.items()}
+        weights = seen * np.array([share.get(source, 0) for source in self.sources]) / NOISE**2
+        factors, spreads = np.array([PRIORS.get(name, (1, 0.5)) for name in self.names]).T
+        values = prior = np.log(factors)
+        is_exponent = np.isin(
+            self.names, [f"arithmetic: {name}" for name in ("narrow output", "short sum", "few tiles")]
+        )
+        for _ in range(rounds):
+            misses, slopes = self._linearised(values)
+            weighted = slopes.T * (weights / np.hypot(1, misses / OUTLIER))
+            step = np.linalg.solve(
+                weighted @ slopes + np.diag(spreads**-2), weighted @ misses + (values - prior) / spreads**2
+            )
+            values = values - step / max(1, np.abs(step).max() / 0.7)
+            values = np.where(is_exponent, values.clip(0, 1), values)  # so that more work never takes less time
+        return values

@@ -1,0 +1,71 @@
+"""The trace of each model in the evidence. They take minutes, so they are kept in the cache."""
+
+import itertools
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from estimator.runs import Model, Run
+from studylib import host, paths
+from studylib.errors import tell
+from studylib.running.bench import LocalBench
+from studylib.running.sweep import Target
+from studylib.step_trace import Held, Op, StepTrace, counted, layer_ops
+from studylib.trial import TASK_VERSIONS, digest
+
+FOLDER = paths.cache() / f"traces-{TASK_VERSIONS['trace']}"
+
+
+def _file(model: Model) -> Path:
+    return FOLDER / f"{digest(model)}.json"
+
+
+def _trace_in_pytorch(models: list[Model]) -> None:
+    command, options = [sys.executable, "-m", "estimator.models"], {"cwd": Path(__file__).parent.parent, "text": True}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options) as tracer:
+        for model in models:
+            print(json.dumps(model), file=tracer.stdin, flush=True)
+            _file(model).write_text(json.dumps(json.loads(tracer.stdout.readline())))
+
+
+def _fully_connected(layers: int, nodes: int, input_units: int, output_units: int) -> StepTrace:
+    """As Keras's trace would be. The largest of ParaDnn's have too many weights to build here."""
+    ops, sizes = [], list(itertools.pairwise([input_units, *[nodes] * layers, output_units]))
+    for n, (inner, outer) in enumerate(sizes):
+        product = Op(
+            "dense", flops=2 * inner * outer, fixed_values=(inner + 1) * outer, rows=1, outer=outer, inner=inner
+        )
+        ops += layer_ops(product, inner, outer, 1 + bool(n))
+        ops += layer_ops(Op("element-wise" if n < layers else "softmax"), outer, outer, 1)
+    weights = sum((inner + 1) * outer for inner, outer in sizes)
+    return StepTrace(counted(ops), weights, weights, 2 * len(sizes), Held(), Held(), Held(), is_keras=True)
+
+
+def _trace_in_keras(models: list[Model]) -> None:
+    with LocalBench(FOLDER / "keras") as bench:
+        target = Target(*bench.hardware.choose("cpu", None), "quick")
+        for model in models:
+            trial = target.trial(model[1], task="trace", batch_size=1)
+            trace = _fully_connected(*model[2:]).stored() if model[1] == "fc" else bench.run([trial])[0]["trace"]
+            _file(model).write_text(json.dumps(trace))
+
+
+def for_runs(runs: list[Run]) -> list[StepTrace | None]:
+    """None where a model cannot be built or traced, or is no longer the one that the source ran."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    models = list(dict.fromkeys(run.model for run in runs if run.model))
+    if missing := [model for model in models if not _file(model).exists()]:
+        tell(f"Tracing {len(missing)} models.")
+        _trace_in_keras([model for model in missing if model[0] == "keras"])
+        others, cores = [model for model in missing if model[0] != "keras"], host.usable_cores()
+        with ThreadPoolExecutor(cores) as threads:
+            list(threads.map(_trace_in_pytorch, filter(None, (others[n::cores] for n in range(cores)))))
+    stored = {model: json.loads(_file(model).read_text()) for model in models}
+    known = {model: StepTrace.from_stored(found) for model, found in stored.items() if isinstance(found, list)}
+    found = [known.get(run.model) for run in runs]
+    return [
+        None if trace and run.parameters and abs(trace.parameters / run.parameters - 1) > 0.02 else trace
+        for run, trace in zip(runs, found, strict=True)
+    ]
