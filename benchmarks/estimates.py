@@ -44,6 +44,7 @@ def memory_left_out(known: study.Evidence) -> pd.DataFrame:
     tensors = known.tensors()
     parts = tensors.groupby("family")
     needed = pd.concat(study.needed_gb(part, study.fit_memory(tensors.drop(part.index))) for _, part in parts)
+    needed = needed[tensors.index]
     return tensors.assign(error=needed / tensors.memory_gb - 1, refused=needed > tensors.usable_gb)
 
 

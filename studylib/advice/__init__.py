@@ -85,7 +85,7 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
     answer = [wording.headline(chosen, able, job, currency) if len(able) else _what_would_fit(planner)]
     answer.append(wording.spot_instead(chosen, choosing.chosen(rows, ["spot"], job, most_usd), currency))
     answer += [wording.buy_or_rent(machines, owning, currency)] if may_buy else []
-    remarks[:0] = [f"Its estimate rests on {text}." for text in chosen[:1].query("origin == 'estimated'").evidence]
+    remarks[:0] = [f"Evidence for it: {text}." for text in chosen[:1].query("origin == 'estimated'").evidence]
     lines = "".join(here.keras_lines[:1] + here.torch_lines[:1])
     return Advice(
         job, rows.reindex(columns=COLUMNS),

@@ -48,18 +48,25 @@ def ranked(rows: pd.DataFrame, ways: list[str]) -> pd.DataFrame:
     return rows.loc[order.sort_values(["elsewhere", "estimated", "cost", "hours"]).index].reset_index(drop=True)
 
 
+def deadline_hours(rows: pd.DataFrame, job: Job) -> float:
+    """Without one: a day, or for a job that no plan ends so soon, twice the time of the fastest."""
+    soonest = rows.hours_high.min() if len(rows) else 0
+    return job.deadline_hours or (USUAL_DEADLINE_HOURS if soonest <= USUAL_DEADLINE_HOURS else 2 * soonest)
+
+
 def chosen(rows: pd.DataFrame, ways: list[str], job: Job, most_usd: float | None) -> pd.DataFrame:
     """The cheapest plan that is surely in time, then those that tie with it. Empty if none keeps the limits."""
     able = rows[rows.way.isin(ways) & (_known_cost(rows, "cost_usd_high") <= (most_usd or np.inf))]
-    in_time = able[able.hours_high <= (job.deadline_hours or USUAL_DEADLINE_HOURS)]
-    if len(quick := in_time[(in_time.way == HERE) & (in_time.hours <= WORTH_MOVING_HOURS)]):
-        return quick[:1]
-    pool = in_time if len(in_time) or job.deadline_hours else able
+    pool = able[able.hours_high <= deadline_hours(able, job)]
+    hours_here = pool.hours[pool.way == HERE].min()
+    if hours_here <= WORTH_MOVING_HOURS:
+        return pool[pool.way == HERE][:1]
+    pool = pool[~((pool.way == "Kaggle") & (pool.hours >= hours_here))]  # not worth the electricity that it saves
     pool = pool.assign(cost=_known_cost).sort_values(["cost", "hours"]).drop(columns="cost")
     if pool.empty or (first := pool.iloc[0]).way == HERE:
         return pool[:1]
     if not first.cost_usd:  # what is free differs only in time
         pool = pool[pool.cost_usd == 0].sort_values("hours_high")
-        return pool[pool.hours_low <= pool.hours_high.iloc[0]]
+        return pool[pool.hours_low <= pool.hours_high.iloc[0]].drop_duplicates("device")
     # One device's plans share its error, so only its cheapest can tie.
     return pool[pool.cost_usd_low <= first.cost_usd_high].drop_duplicates("device")

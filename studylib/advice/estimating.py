@@ -143,7 +143,7 @@ def text(rows: pd.DataFrame) -> str:
     if len(known := rows.dropna(subset="weights_gb")):
         first = known.iloc[0]
         items = ", ".join(f"{item} {first[f'{item}_gb']:.1f}" for item in memory.ITEMS)
-        lines += [f"Low to high is a 90% interval. Memory of a {first.device_name} in the first row, in GB: {items}."]
+        lines += [f"Low to high is a 90% interval. Memory on the first row's {first.device_name}, in GB: {items}."]
     if rows.fits_in_memory.eq(False).any():
         more = ", or --set checkpointing=true, lora=8 or sharding=fsdp" * (rows.backend.iloc[0] == PYTORCH)
         lines += [f"Where it does not fit, try a smaller --batch-size{more}."]

@@ -20,6 +20,7 @@ from studylib.trial import now
 _LIMITS = {"input": "input: handing each batch to the step takes longer than the step"}
 OLD_DAYS = 90
 MOST_SHOWN = 10
+_UNITS = (("days", 24, 48), ("hours", 1, 1.5), ("minutes", 1 / 60, 1 / 40), ("s", 1 / 3600, 0))  # with the least hours
 
 
 def settings(here: Any, cost: Any, failure: str = "", tried: bool = True) -> list[str]:
@@ -67,19 +68,32 @@ def money(usd: float, currency: Currency) -> str:
     return text if currency.code == "USD" else f"{text.replace('$', '')} {currency.code}"
 
 
-def _ranged(row: Any, column: str, form: Callable[[float], str]) -> str:
-    text, low, high = (form(row[column + end]) for end in ("", "_low", "_high"))
-    return text if low == high or row["origin"] != "estimated" else f"{text} ({low} to {high})"
+def _ranged(row: Any, column: str, form: Callable[[float], str], of_end: Callable[[float], str]) -> str:
+    low, high = (of_end(row[column + end]) for end in ("_low", "_high"))
+    return form(row[column]) + f" ({low} to {high})" * bool(low != high and row["origin"] == "estimated")
+
+
+def _bare(usd: float, currency: Currency) -> str:
+    return money(usd, currency).replace("$", "").removesuffix(f" {currency.code}")
+
+
+def _rough(number: float) -> str:
+    return readable(float(f"{number:.2g}"))
 
 
 def _time(row: Any) -> str:
-    return _ranged(row, "hours", lambda hours: words.duration(3600 * hours))
+    if row["origin"] != "estimated":
+        return words.duration(3600 * row["hours"])
+    unit, hours = next((unit, hours) for unit, hours, least in _UNITS if row["hours"] >= least)
+    return _ranged(row, "hours", lambda n: f"{_rough(n / hours)} {unit}", lambda n: _rough(n / hours))
 
 
 def _cost(row: Any, currency: Currency) -> str:
     if pd.isna(row["cost_usd"]):
         return "only its electricity, which is unknown" * (row["way"] == choosing.HERE)
-    return "free" if row["way"] == "Kaggle" else _ranged(row, "cost_usd", partial(money, currency=currency))
+    if row["way"] == "Kaggle":
+        return "free"
+    return _ranged(row, "cost_usd", partial(money, currency=currency), lambda usd: _bare(usd, currency))
 
 
 def _where(row: Any) -> str:
@@ -94,33 +108,31 @@ def _where(row: Any) -> str:
 
 
 def how(row: Any) -> str:
-    parts = [words.precision(row), f"batch {row['batch_size']:.0f}" + " a card" * (row["n_devices"] > 1)]
+    parts = [words.precision(row), f"batch {row['batch_size']:.0f}" + " each" * bool(row["n_devices"] > 1)]
     parts += [f"accumulated {row['steps_an_update']:.0f} times"] if row["steps_an_update"] > 1 else []
     parts += ["channels-last"] * (row["layout"] == "channels_last") + ["FSDP"] * (row["sharding"] == "fsdp")
-    parts += ["checkpointing"] * (row["checkpointing"] is True) + ["JAX"] * (row["device_kind"] == "tpu")
+    parts += ["checkpointing"] * (str(row["checkpointing"]) == "True") + ["JAX"] * (row["device_kind"] == "tpu")
     return ", ".join(parts)
 
 
 def _plan(row: Any, currency: Currency) -> str:
-    facts = [_time(row), _cost(row, currency), _where(row), row["origin"] + ", unstable" * row["unstable"]]
-    return f"{words.device(row)} ({'; '.join(filter(None, facts))})"
+    facts = [_time(row), _cost(row, currency), row["origin"] + ", unstable" * bool(row["unstable"])]
+    return f"{words.device(row)} ({_where(row)}): {', '.join(filter(None, facts))}"
 
 
 def headline(chosen: pd.DataFrame, able: pd.DataFrame, job: Job, currency: Currency) -> str:
-    deadline = words.duration(3600 * (hours := job.deadline_hours or choosing.USUAL_DEADLINE_HOURS))
     if chosen.empty:
         fastest, cheapest = (able.sort_values(by).iloc[0] for by in ("hours", "cost_usd"))
         return (
-            f"No plan surely keeps your deadline and cost. The fastest is {_plan(fastest, currency)}; "
-            f"the cheapest is {_plan(cheapest, currency)}."
+            f"No plan surely keeps your deadline and cost. The fastest is {_plan(fastest, currency)}. "
+            f"The cheapest is {_plan(cheapest, currency)}."
         )
     first, *tied = chosen.to_dict("records")
-    why = f"the cheapest that surely ends within {deadline}"
-    if first["hours_high"] > hours:
-        why = f"the cheapest, since none surely ends within {deadline}"
-    elif first["way"] == choosing.HERE:
-        why = f"which needs no rent and finishes within {deadline}"
-    text = f"Train on {_plan(first, currency)}, {why}. Use {how(first)}."
+    deadline = words.duration(3600 * max(choosing.deadline_hours(able, job), first["hours_high"]))
+    why = f"is the cheapest that surely ends within {deadline}"
+    if first["way"] == choosing.HERE:
+        why = f"needs no rent and finishes within {deadline}"
+    text = f"Train on {_plan(first, currency)}. It {why}. Use {how(first)}."
     others = [words.device(row) for row in tied[:3]] + [f"{len(tied) - 3} more"] * (len(tied) > 3)
     return text + f" It is a tie with {words.listing(others)}: their ranges overlap." * bool(tied)
 
@@ -129,7 +141,7 @@ def spot_instead(chosen: pd.DataFrame, spot: pd.DataFrame, currency: Currency) -
     if chosen.empty or spot.empty or not spot.cost_usd.iloc[0] < chosen.cost_usd.iloc[0]:
         return ""
     allowance = f"{choosing.SPOT_ALLOWANCE - 1:.0%} more hours are allowed for interruptions"
-    return f"With --spot: {_plan(spot.iloc[0], currency)}; {allowance}."
+    return f"With --spot, {_plan(spot.iloc[0], currency)}; {allowance}."
 
 
 def buy_or_rent(machines: pd.DataFrame, owning: buying.Owning, currency: Currency) -> str:
@@ -187,7 +199,7 @@ def as_read(rows: pd.DataFrame, currency: Currency) -> pd.DataFrame:
 
 
 HEADINGS = {
-    "setup": "Device", "where": "Where", "price_date": "Priced", "how": "Settings", "memory_needed_gb": "GB a card",
+    "setup": "Device", "where": "Where", "price_date": "Priced", "how": "Settings", "memory_needed_gb": "GB",
     "time": "Time", "cost": "Cost", "kwh": "kWh", "carbon_kg": "kg CO2e",
 }  # fmt: skip
-LEGEND = "* Recommended. Ranges are 90% intervals. Energy is the cards' alone, and Kaggle's free hours are assumed."
+LEGEND = "* Recommended. Ranges are 90% intervals. GB is each card's need, and kWh the cards' alone."

@@ -44,6 +44,10 @@ class Variant:
         return "tpu" if self.generation == "TPU" else "gpu"
 
     @property
+    def maker(self) -> str:
+        return {"TPU": "Google", "CDNA": "AMD"}.get(self.generation, "NVIDIA")
+
+    @property
     def copies_a_chip(self) -> int:
         """Each core of these holds the whole model."""
         return 2 if self.name in ("TPU v2", "TPU v3") else 1

@@ -50,12 +50,20 @@ class Estimator:
         return examples / float(parts["step"]), examples / run["least"], parts
 
     def _correction(self, variant: Variant, setting: Setting) -> tuple[float, float, str]:
-        """A factor for the speed, one for the interval, and their source. The most alike runs count."""
-        likeness = [(run.variant == variant) * (1 + (run.setting.precision == setting.precision)) for run in self.own]
-        if not likeness:
+        """A factor for the speed, one for the interval, and their source. The most alike runs count.
+
+        Another maker's cards say little, as they run other kernels.
+        """
+        likeness = [
+            (card == variant, ran.precision == setting.precision, ran.all_cards == setting.all_cards)
+            for card, ran, _ in self.own
+        ]
+        usable = [n for n, run in enumerate(self.own) if run.variant.maker == variant.maker]
+        if not usable:
             return 1.0, 1.0, ""
-        nearest = [n for n, alike in enumerate(likeness) if alike == max(likeness)]
-        key = "own: same card" if max(likeness) else "own: other card"
+        best = max(likeness[n] for n in usable)
+        nearest = [n for n in usable if likeness[n] == best]
+        key = "own: same card" if best[0] else "own: other card"
         shift = self._fitted[key] * sum(self._misses[n] for n in nearest) / len(nearest)
         cards = ", ".join(dict.fromkeys(self.own[n].variant.name for n in nearest))
         return math.exp(shift), self._fitted[f"{key}, interval"], f"corrected by your runs on {cards}"

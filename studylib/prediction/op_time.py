@@ -108,6 +108,9 @@ def work(trace: StepTrace, variant: Variant, setting: Setting) -> Work:
         "batch norm, channels first": kind["batch norm"] & first,
         "batch norm, not training": kind["batch norm"] & setting.forward_only,
         "fused by a compiler": fusable,
+        # A fused kernel must still write what the backward pass reads, and wait for a batch's statistics.
+        "fused, but training": fusable & (not setting.forward_only),
+        "fused by XLA": fusable & trace.is_keras,
         "Keras, not compiled": ~product & trace.is_keras & ~fusable,
         # The faster the memory, the more must be in flight to fill it.
         "fast memory": np.full(len(flops), np.log1p(variant.bytes_per_s / 3e12)),

@@ -11,7 +11,8 @@ from studylib.step_trace import StepTrace
 
 # Half-widths of the 90% interval of log(time), which add as squares. These are fitted, and none falls below its figure.
 FITTED = {
-    "any": 0.1, "host": 0.2, "exchange": 0.2, "grouped": 0.0, "AMD": 0.1, "Keras": 0.1, "TPU": 0.3,
+    "any": 0.1, "host": 0.2, "exchange": 0.2, "network": 0.2, "fed": 0.0, "grouped": 0.0,
+    "AMD": 0.1, "Keras": 0.1, "TPU": 0.3,
 }  # fmt: skip
 # No evidence that could be traced speaks to these, so they are assumed.
 ASSUMED = {
@@ -21,6 +22,7 @@ ASSUMED = {
 REASONS = {
     "host": "at this batch the host sets the pace",
     "exchange": "the links between cards set the pace",
+    "network": "the network between hosts sets the pace",
     "grouped": "kernels for grouped convolutions vary",
     "AMD": "few runs on AMD cards are known",
     "Keras": "the known Keras runs are few and old",
@@ -38,11 +40,14 @@ _WORTH_SAYING = 0.3
 
 def doubts(trace: StepTrace, variant: Variant, setting: Setting, parts: Mapping[str, Any]) -> dict[str, float]:
     """How far each applies, from 0 to 1. `parts` are the step's, from `step_time.parts`."""
-    is_tpu = variant.kind == "tpu"
+    is_tpu, is_fed = variant.kind == "tpu", setting.fed_values > 0
+    host, exchange = (min(1, parts[name] / parts["step"]) for name in ("host", "exchange"))
     found = {
         "any": 1,
-        "host": min(1, parts["host"] / parts["step"]) ** 2,
-        "exchange": min(1, parts["exchange"] / parts["step"]),
+        "host": host**2 * (not is_fed),
+        "exchange": exchange * (setting.hosts == 1 and not is_tpu),
+        "network": exchange * (setting.hosts > 1),
+        "fed": is_fed,  # no estimate is, so that evidence's misses must not widen the others
         "grouped": trace.has("grouped", "depthwise"),
         "AMD": variant.generation == "CDNA",
         "Keras": trace.is_keras,

@@ -4,6 +4,7 @@ import ast
 import base64
 import io
 import json
+import lzma
 import re
 import zipfile
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ _LEFT = ("_bundled", "cli", "report")  # no notebook imports these
 _UNPACK = """# studylib and its cited figures, unpacked outside the working folder.
 import base64
 import io
+import lzma
 import os
 import sys
 import tempfile
@@ -37,7 +39,7 @@ import zipfile
 
 _home = tempfile.mkdtemp(prefix="studylib-")
 _packed = "{packed}"
-zipfile.ZipFile(io.BytesIO(base64.b64decode(_packed))).extractall(_home)
+zipfile.ZipFile(io.BytesIO(lzma.decompress(base64.b64decode(_packed)))).extractall(_home)
 sys.path.insert(0, _home)"""
 _PREPARE = """from studylib.publishing import on_kaggle
 
@@ -148,5 +150,6 @@ def _pack(name: str, files: Mapping[str, bytes]) -> str:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for member, content in {**contents, **files}.items():
-            archive.writestr(zipfile.ZipInfo(member), content, zipfile.ZIP_DEFLATED, compresslevel=9)
-    return base64.b64encode(packed.getvalue()).decode()
+            archive.writestr(zipfile.ZipInfo(member), content)
+    # Compressed as a whole, the sources take half the room.
+    return base64.b64encode(lzma.compress(packed.getvalue())).decode()

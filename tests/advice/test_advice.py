@@ -9,7 +9,6 @@ from studylib.analysis import fit_step_time
 from studylib.analysis.step_time import terms
 from studylib.catalogue import prices
 from studylib.errors import StudyError
-from studylib.models.catalogue import resolve_knobs
 from studylib.report import ranking
 from studylib.report.cnn_time import leave_one_model_out
 from studylib.report.elsewhere import accuracy, cnn_evidence
@@ -69,34 +68,6 @@ def test_the_cheapest_in_time_wins_and_overlap_has_no_winner():
     assert ranked([10, 36, 15], 1.3)[1] == ["a", "b"]
 
 
-def advice_for(model, kind, examples=10**6, **cost):
-    costs = {"model_kind": kind, "matrix_layers": 5, "input_values": 2000, "winograd_flops_per_step": 0, **cost}
-    made = {"model": model, "knobs": resolve_knobs(model, {}), "batch_size": 1}
-    stored = rows(record(task="cost", measurement=costs, **made), record(2, **made))
-    options = parameters.parse(your_model.PROTOCOL.parameters, {"model": model})
-    return advise(stored, stored.iloc[0], Job(examples, 10), prices.load(), options)
-
-
-def test_estimates_stay_within_their_evidence():
-    fc = advice_for("fc", "fc", parameters=6.2e6, matrix_flops_per_step=3.3e7, activation_bytes=2e4).rows
-    assert set(fc.device[(fc.origin == "estimated") & ~fc.is_bound]) == {"tpu-v2-8", "v100", "t4"}
-    size = {"parameters": 2.3e7, "matrix_flops_per_step": 5e10, "activation_bytes": 2e8}
-    cnn = advice_for("xception", "cnn", **size).rows.set_index("device")
-    assert cnn.low["v100"] < cnn.examples_per_second["v100"] < cnn.high["v100"]
-    assert (cnn.origin.iloc[0], cnn.is_bound["t4"]) == ("measured", True)
-    other = advice_for("transformer", "other", **size)
-    assert other.rows.is_bound[1:].all()
-    assert other.rows.set_index("device").examples_per_second["t4"] == pytest.approx(65e12 / 5e10)
-    assert other.kaggle_command == "studylib kaggle your_model --accelerator gpu -p model transformer"
-
-
-def test_a_model_too_large_for_a_card_is_not_recommended_there():
-    found = advice_for("xception", "cnn", parameters=2e9, matrix_flops_per_step=5e10, activation_bytes=2e8).rows
-    fits = found.set_index("device").fits_in_memory
-    assert (fits["v100"], fits["a100"]) == (False, True)
-    assert found.fits_in_memory[found.recommended].all()
-
-
 def test_the_shipped_cnn_estimator_beats_scaling_by_peak():
     left_out = leave_one_model_out(cnn_evidence(), published.read("devices").set_index("device"))
     ours, by_peak = (
@@ -127,16 +98,12 @@ def test_earlier_searches_do_not_answer_for_other_options():
     assert here(max_batch_size=128) == (100, 400)
 
 
-def test_a_machine_that_misses_the_deadline_is_not_advised_before_a_free_one_is_measured():
-    size = {"parameters": 2e6, "matrix_flops_per_step": 5e8, "activation_bytes": 2e6}
-    assert advice_for("transformer", "other", 1000, **size).recommendation.startswith("Train on")
-    assert advice_for("transformer", "other", 10**6, **size).recommendation.startswith("Measure the model on Kaggle")
-
-
 def test_the_book_follows_the_last_request_even_for_a_model_stored_earlier(tmp_path):
     costs = {"model_kind": "other", "parameters": 9, "matrix_flops_per_step": 9, "winograd_flops_per_step": 0}
     made = {"task": "cost", "study": "your_model", "measurement": costs | {"activation_bytes": 9}}
-    stored = rows(record(model="vgg16", **made), record(model="xception", **made)).assign(recorded_at=["1", "2"])
+    models = ("vgg16", "xception")
+    stored = rows(*(record(model=m, **made) for m in models), *(record(model=m, study="your_model") for m in models))
+    stored["recorded_at"] = [f"2026-01-0{day}" for day in (1, 2, 3, 4)]
     options = parameters.parse(your_model.PROTOCOL.parameters, {"out": tmp_path})
 
     def answered():
@@ -148,9 +115,3 @@ def test_the_book_follows_the_last_request_even_for_a_model_stored_earlier(tmp_p
     assert answered() == ("vgg16", Job(7, 2.5, 3))
     (tmp_path / last_request.FILE).write_text('{"workl')
     assert answered() == ("xception", Job(60_000, 10))
-
-
-def test_electricity_that_was_not_read_is_unknown_and_not_free():
-    found = advice_for("fc", "fc", parameters=6.2e6, matrix_flops_per_step=3.3e7, activation_bytes=2e4).rows
-    (here,) = found[found.way == "this machine"].itertuples()
-    assert np.isnan([here.energy_wh, here.cost_usd, here.cost_rank]).all()

@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from studylib import paths
+from studylib.catalogue import offers, prices, skypilot
 from studylib.cli import main
-from studylib.results import archives
+from studylib.results import archives, evidence
 
 CONTENT = b"archive " * 1000
 
@@ -20,7 +21,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         self.send_response(self.server.status)
-        self.send_header("Content-Length", len(CONTENT))
+        self.send_header("Content-Length", self.server.length or len(self.server.body))
         self.end_headers()
         self.wfile.write(self.server.body)
 
@@ -31,12 +32,14 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.status, running.body, running.asked = 200, CONTENT, []
+        running.status, running.body, running.length, running.asked = 200, CONTENT, len(CONTENT), []
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.delenv("STUDYLIB_OFFLINE")
         monkeypatch.delenv("STUDYLIB_ARCHIVES", raising=False)
         monkeypatch.setenv("STUDYLIB_CACHE", str(tmp_path))
         monkeypatch.setattr(archives, "HOST", f"http://127.0.0.1:{running.server_port}")
+        monkeypatch.setattr(evidence, "HOST", archives.HOST)
+        monkeypatch.setattr(skypilot, "URL", archives.HOST + "/{}")
         monkeypatch.setattr(archives, "SHA256", {"jlab/fc_T4.csv": hashlib.sha256(CONTENT).hexdigest()})
         yield running
         running.shutdown()
@@ -71,7 +74,8 @@ def test_being_offline_is_one_line_for_everything(server):
     done = CliRunner().invoke(main, ["fetch"])
     assert done.exit_code == 1
     assert done.stderr.splitlines() == [
-        "archives, fashion_mnist, tf_flowers: Cannot reach 127.0.0.1; run `studylib fetch` when online."
+        "archives, fashion_mnist, tf_flowers, evidence, prices: Cannot reach 127.0.0.1; "
+        "run `studylib fetch` when online."
     ]
 
 
@@ -83,3 +87,26 @@ def test_a_download_from_a_notebook_raises_no_warning(server, tmp_path):
     notebook.cells = [nbformat.v4.new_code_cell(cell)]
     assert papermill.execute_notebook(notebook, None, progress_bar=False).cells[0].outputs == []
     assert (tmp_path / "file").read_bytes() == CONTENT
+
+
+RENTS = b"""InstanceType,AcceleratorName,AcceleratorCount,vCPUs,Price,Region,GpuInfo,SpotPrice
+gpu_8x_h100_sxm5,H100,8,208,24,dear-1,"{'SizeInMiB': 81920}",
+gpu_8x_h100_sxm5,H100,8,208,20,cheap-1,"{'SizeInMiB': 81920}",9
+gpu_1x_l40s,L40S,1,8,1.5,cheap-1,,
+cpu_4x,,,4,0.1,cheap-1,,
+gpu_1x_new,Z9000,1,8,0.2,cheap-1,,
+"""
+
+
+def test_fetched_prices_replace_our_list_and_a_bad_one_changes_nothing(server):
+    def rents():
+        found = offers.rentals(prices.load())
+        return {(o.variant.name, o.cards, o.way, o.usd, o.region, o.price_list) for o in found}
+
+    server.body, server.length = RENTS, None
+    assert CliRunner().invoke(main, ["fetch", "prices"]).exit_code == 0
+    wanted = {("H100-SXM", 8, "rented", 20), ("H100-SXM", 8, "spot", 9), ("L40S", 1, "rented", 1.5)}
+    assert rents() == {(*offer, "cheap-1", "SkyPilot's catalogue") for offer in wanted}
+    server.body = b"<html>Sign in</html>"
+    done = CliRunner().invoke(main, ["fetch", "prices"])
+    assert (done.exit_code, "holds no price" in done.stderr, len(rents())) == (1, True, 3)

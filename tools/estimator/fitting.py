@@ -22,6 +22,7 @@ PRIORS = {
     "traffic: batch norm": (1.6, 0.5),
     "traffic: transposes": (2.5, 0.5),
     "traffic: fused by a compiler": (0.4, 0.5),
+    "traffic: fused, but training": (1.8, 0.1),  # in effect assumed: torch.compile's only runs are of inference
     "instructions: fused by a compiler": (0.4, 0.5),
     "step: network": (1, 1),
     "step: hop": (1, 1),

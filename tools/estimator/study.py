@@ -47,7 +47,8 @@ class Evidence:
             {
                 "source": run.source, "device": run.variant.name, "family": run.family, "batch": run.setting.batch,
                 "precision": run.setting.precision, "cards": run.setting.all_cards, "seconds": run.seconds,
-                "memory_gb": run.memory_gb, "fold": _family_number(run) % FOLDS, "sealed": is_sealed(run),
+                "maker": run.variant.maker, "memory_gb": run.memory_gb,
+                "fold": _family_number(run) % FOLDS, "sealed": is_sealed(run),
             }
             for run in runs
         )  # fmt: skip
@@ -119,9 +120,12 @@ def fit_interval(left_out: pd.DataFrame) -> dict[str, float]:
 
 def fit_carrying(left_out: pd.DataFrame) -> dict[str, float]:
     """How much of one run's miss carries to the same model's other runs, and the share of the interval that remains."""
-    rows = left_out.assign(miss=np.log1p(left_out.error), run=left_out.index).query("source != 'timm'")
-    rows = rows.groupby(["source", "family", "device"]).head(8)
+    rows = left_out.assign(miss=np.log1p(left_out.error), run=left_out.index)
+    rows = rows[~rows.source.isin(["timm", "ParaDnn"])]  # whose families are not one model
+    rows = rows.sample(frac=1, random_state=0).groupby(["source", "family", "device"]).head(8)
     pairs, found = rows.merge(rows, on=["source", "family"]).query("run_x != run_y"), {}
+    is_alike = (pairs.precision_x == pairs.precision_y) & (pairs.cards_x == pairs.cards_y)
+    pairs = pairs[(pairs.device_x == pairs.device_y) | (is_alike & (pairs.maker_x == pairs.maker_y))]
     for name, part in pairs.groupby(np.where(pairs.device_x == pairs.device_y, "same card", "other card")):
         shares = np.linspace(0, 1, 21)
         widths = [(part.miss_y - share * part.miss_x).abs() for share in shares]
