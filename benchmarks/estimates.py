@@ -65,13 +65,9 @@ def measured(known: study.Evidence) -> tuple[dict[str, object], pd.DataFrame]:
         for name, rows, query in splits
     ]
     memory, by_source = memory_left_out(known), with_coverage(by_source, by_source)
-    found.append(
-        summary(
-            "Peak memory, of a model left out",
-            memory,
-            int((table.source == "milabench").sum()) - len(memory) + int((lost.source == "milabench").sum()),
-        )
-    )
+    for name, query in (("", "source == 'milabench'"), (", on NVIDIA", "source == 'milabench' and maker == 'NVIDIA'")):
+        unknown = len(table.query(query)) + len(lost.query(query)) - len(rows := memory.query(query))
+        found.append(summary(f"Peak memory of a model{name}", rows, unknown))
     sources = [summary(name, part, int((lost.source == name).sum())) for name, part in by_source.groupby("source")]
     return {"splits": found, "sources": sources, "said_not_to_fit": int(memory.refused.sum())}, by_source
 

@@ -9,6 +9,9 @@ CONVOLUTIONS = ("convolution", "convolution 3x3", "pointwise", "grouped", "depth
 PRODUCTS = ("dense", "batched", "attention", *CONVOLUTIONS)
 KINDS = (*PRODUCTS, "batch norm", "layer norm", "softmax", "pooling", "reduction", "element-wise", "strided", "cast")
 
+COPIES = 3  # of an activation in the backward pass: itself, its gradient and its input's
+_HELD = ("saved", "saved_if_checkpointing", "largest", "passing")
+
 
 class Op(NamedTuple):
     """Sizes are for each example, except those of weights and of whatever else no batch changes."""
@@ -50,6 +53,7 @@ class StepTrace:
     optimizer: str = "adam"
     is_keras: bool = False
     sequential_steps: int = 0  # of recurrent layers, each of which waits for the last
+    passing: Held = Held()  # noqa: RUF009 (a tuple). The part of an activation that adds to the peak
     unknown: tuple[str, ...] = ()  # ops or layers whose arithmetic is missing
 
     @property
@@ -69,13 +73,24 @@ class StepTrace:
     def from_stored(cls, stored: list[Any]) -> "StepTrace":
         ops, rest = stored
         known = {entry.name: rest[entry.name] for entry in fields(cls) if entry.name in rest}
-        known |= {name: Held(*known[name]) for name in ("saved", "saved_if_checkpointing", "largest")}
+        known |= {name: Held(*known[name]) for name in _HELD if name in known}
         known["unknown"] = tuple(known.get("unknown", ()))
         return cls(tuple((Op(*op), count) for *op, count in ops), **known)
 
 
 def counted(ops: Iterable[Op]) -> tuple[tuple[Op, int], ...]:
     return tuple(Counter(ops).items())
+
+
+def passing(made: Iterable[tuple[int, Held]], saved: int) -> Held:
+    """`made` has each activation, after the float32 bytes that were saved before it.
+
+    By the time the backward pass reaches an early one, what was saved after it has been freed.
+    """
+    beyond, held = max(
+        ((held.full - max(0, saved - before) / COPIES, held) for before, held in made), default=(0, Held())
+    )
+    return Held(*(round(size * beyond / held.full) for size in held)) if beyond > 0 else Held()
 
 
 def convolution_kind(window: tuple[int, ...], stride: int, groups: int, channels_a_group: int) -> str:

@@ -20,7 +20,9 @@ def stack(layers=12, width=1024, tokens=128, kind="dense", frozen=False, **more)
     ops = layer_ops(product, values, values, 2 - frozen) + layer_ops(Op("element-wise"), values, values, 1)
     one, whole = Held(4 * values, 2 * values, 2 * values), layers * weights
     saved, kept = (Held(*(size * times for size in one)) for times in (2 * layers, 2 + layers // 4))
-    return StepTrace(counted(ops * layers), whole, whole // 500 if frozen else whole, layers, saved, kept, one, **more)
+    return StepTrace(
+        counted(ops * layers), whole, whole // 500 if frozen else whole, layers, saved, kept, one, passing=one, **more
+    )
 
 
 def advice_for(trace, *runs, examples=10**7, epochs=10, **given):

@@ -20,7 +20,7 @@ from studylib.models.pytorch import recipe as batches
 from studylib.models.pytorch.build import blocks
 from studylib.models.pytorch.recipe import Recipe
 from studylib.models.user_code import cause
-from studylib.step_trace import Held, Op, StepTrace, convolution_kind, counted
+from studylib.step_trace import Held, Op, StepTrace, convolution_kind, counted, passing
 
 # A prime that no layer's size is a multiple of, so a tensor's size alone says whether it grows with the batch.
 EMPTY_BATCH, REAL_BATCH = 1009, 2
@@ -56,6 +56,8 @@ class _Recorder(TorchDispatchMode):
         self.ops: list[Op] = []
         self.unknown: set[str] = set()
         self.is_backward, self.largest = False, Held()
+        self.made: list[tuple[int, Held]] = []  # each with the bytes that had been saved
+        self.saved_bytes, self._storages = 0, set[int]()
         self._block: int | None = None
         self._last = ""
         self._outputs: dict[Any, Any] = {}
@@ -74,7 +76,9 @@ class _Recorder(TorchDispatchMode):
         self._sources[made.untyped_storage()._cdata] = source, made
 
     def on_save(self, tensor: Tensor) -> Tensor:
-        self._saved[self._block][tensor.untyped_storage()._cdata] = tensor
+        self._saved[self._block][storage := tensor.untyped_storage()._cdata] = tensor
+        self.saved_bytes += self._held(tensor).full * (storage not in self._storages)
+        self._storages.add(storage)
         return tensor
 
     def _grows(self, size: int) -> bool:
@@ -129,7 +133,8 @@ class _Recorder(TorchDispatchMode):
             sizes[at] += size / share * (1 if tensor.is_floating_point() else width / 4)
             sizes[at + 1] += size / share * width
         if self._grows(made[0].numel()):
-            self.largest = Held(*map(max, self.largest, self._held(made[0])))
+            self.largest = Held(*map(max, self.largest, held := self._held(made[0])))
+            self.made += [(self.saved_bytes, held)] * (not self.is_backward)
         values, mixed, fixed_values, fixed_mixed = map(round, sizes)
         return shape._replace(
             is_backward=self.is_backward, in_block=self._block is not None, flops=round(flops / self._batch),
@@ -202,6 +207,7 @@ def _recorded(recipe: Recipe, optimizer: str, fuses_attention: bool, is_empty: b
         counted(recorder.ops), sum(weight.numel() for weight in model.parameters()), sum(trained), len(trained),
         *recorder.saved(), recorder.largest, own if optimizer == "own" else optimizer,
         sequential_steps=getattr(mode, "sequential_steps", 0), unknown=tuple(sorted(recorder.unknown)),
+        passing=passing(recorder.made, recorder.saved_bytes),
     )  # fmt: skip
 
 

@@ -6,16 +6,21 @@ from typing import Any
 import keras
 
 from studylib.models.layer_costs import Flops, keras_class
-from studylib.step_trace import Held, Op, StepTrace, convolution_kind, counted, layer_ops
+from studylib.step_trace import Held, Op, StepTrace, convolution_kind, counted, layer_ops, passing
 
 _BY_WORD = {"BatchNorm": "batch norm", "Normalization": "layer norm", "Softmax": "softmax", "Pooling": "pooling"}
 _KEEP_NOTHING = ("Add", "Subtract", "Rescaling")  # their gradients need no value, and the next layer counts it
 
 
+def _held(values: int) -> Held:
+    return Held(4 * values, 2 * values, 2 * values)
+
+
 class LayerOps:
     def __init__(self, batch: int) -> None:
         self._batch, self._ops = batch, list[Op]()
-        self._saved = self._largest = self._sequential = 0
+        self._saved = self._sequential = 0
+        self._made: list[tuple[int, Held]] = []
 
     def _each(self, tensors: Any) -> int:
         return sum(math.prod(tensor.shape) for tensor in tensors) // self._batch
@@ -23,7 +28,7 @@ class LayerOps:
     def _record(self, op: Op, read: int, written: int, gradients: int, is_kept: bool = True) -> None:
         self._ops += layer_ops(op, read, written, gradients)
         self._saved += written * bool(gradients) * is_kept
-        self._largest = max(self._largest, written)
+        self._made.append((4 * self._saved, _held(written)))
 
     def add(self, layer: Any, flops: Flops, inputs: list[Any], outputs: list[Any], gradients: int) -> None:
         layer = layer.layer if isinstance(layer, keras.layers.TimeDistributed) else layer
@@ -87,8 +92,9 @@ class LayerOps:
         optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
         name = type(optimizer).__name__.lower()
         sizes = [[math.prod(weight.shape) for weight in part] for part in (model.weights, model.trainable_weights)]
-        saved, largest = (Held(4 * size, 2 * size, 2 * size) for size in (self._saved, self._largest))
+        saved, largest = _held(self._saved), max((held for _, held in self._made), default=Held())
         return StepTrace(
             counted(self._ops), sum(sizes[0]), sum(sizes[1]), len(sizes[1]), saved, saved, largest,
-            "plain sgd" if name == "sgd" and not optimizer.momentum else name, True, self._sequential, unknown,
+            "plain sgd" if name == "sgd" and not optimizer.momentum else name, True, self._sequential,
+            passing(self._made, saved.full), unknown,
         ).stored()  # fmt: skip

@@ -19,6 +19,7 @@ def held(trace: StepTrace, variant: Variant, setting: Setting) -> dict[str, floa
     weights = width * trace.trained + (2 if setting.is_half and not trace.is_keras else 4) * frozen
     share = 1 / setting.all_cards if setting.sharded else 1
     saved = trace.saved_if_checkpointing if setting.checkpointing else trace.saved
+    largest = trace.largest if setting.checkpointing else trace.passing
     batch = setting.batch / variant.copies_a_chip
     casts = 2 * trace.trained * (column == 1 and not (setting.sharded or setting.checkpointing))
     found = {
@@ -27,7 +28,7 @@ def held(trace: StepTrace, variant: Variant, setting: Setting) -> dict[str, floa
         "gradients": width * trace.trained * share * (2 if setting.all_cards > 1 and not setting.sharded else 1),
         "optimizer": 4 * trace.trained * share * _SLOTS.get(setting.optimizer or trace.optimizer, 2),
         "activations": saved[column] * batch + casts,
-        "largest": (trace.largest[column] + trace.largest[2 * bool(column)]) / 2 * batch,
+        "largest": (largest[column] + largest[2 * bool(column)]) / 2 * batch,
     }
     return {name: size / GB for name, size in found.items()}
 
@@ -36,5 +37,5 @@ def itemised(tensors: Mapping[str, float], coefficients: Mapping[str, float]) ->
     """The overhead is CUDA's context and the libraries' workspaces."""
     found = {name: tensors[name] for name in ITEMS[:-1]}
     passing = coefficients["memory: copies of the largest"] * tensors["largest"]
-    found["activations"] = (found["activations"] + passing) * coefficients["memory: share held at once"]
+    found["activations"] = tensors["activations"] + passing
     return found | {"overhead": coefficients["memory: context"]}

@@ -1,14 +1,23 @@
 """Generated files against their generators. Those made from the archives alone are in `results/test_archives.py`."""
 
+import json
+import os
+
 import guide
+import numpy as np
 import pandas as pd
 import prediction
 import pytest
 import summary
+from estimator import fitting, runs
+from traces import stack
 
 from studylib import published
+from studylib.catalogue import variants
+from studylib.prediction.estimator import COEFFICIENTS, Estimator
+from studylib.prediction.setting import Setting
 from studylib.report.elsewhere import accuracy
-from studylib.results import archives
+from studylib.results import archives, evidence
 
 
 def test_the_guide_lists_the_schemas_columns():
@@ -32,9 +41,43 @@ def test_the_cnn_estimators_error_is_current():
 @pytest.mark.skipif(not archives.mirror(), reason="STUDYLIB_ARCHIVES names no mirror of the archives")
 def test_the_step_time_errors_are_current():
     """All five take minutes, so one is fitted again; the others show that their runs are the same."""
-    runs, shipped = prediction.data_sets(), {row["fitted_on"]: row for row in accuracy()["fc"]}
-    assert {name: len(rows) - prediction.FITTED for name, (rows, _) in runs.items()} == {
+    sets, shipped = prediction.data_sets(), {row["fitted_on"]: row for row in accuracy()["fc"]}
+    assert {name: len(rows) - prediction.FITTED for name, (rows, _) in sets.items()} == {
         name: row["held_out"] for name, row in shipped.items()
     }
-    fresh = dict(prediction.median_draw(runs["ParaDnn's V100"][0], prediction.FITTED))
+    fresh = dict(prediction.median_draw(sets["ParaDnn's V100"][0], prediction.FITTED))
     assert fresh == pytest.approx({name: shipped["ParaDnn's V100"][name] for name in fresh}, rel=0.02)
+
+
+def test_the_fit_computes_what_the_estimator_does():
+    made = [("L4", Setting("tf32", 8, 4), stack()), ("TPU v3", Setting("mixed_bfloat16", 64), stack(is_keras=True))]
+    problem = fitting.Problem.of(
+        [runs.Run("", None, variants.named(name), setting, 1) for name, setting, _ in made], [each[2] for each in made]
+    )
+    shipped = json.loads(COEFFICIENTS.read_text())["coefficients"]
+    rows = [Estimator(trace).row(variants.named(name), setting) for name, setting, trace in made]
+    assert problem.parts(np.array([shipped[name] for name in problem.names]))["step"] == pytest.approx(
+        [row["global_batch_size"] / row["examples_per_second"] for row in rows]
+    )
+
+
+@pytest.mark.skipif(not os.environ.get("STUDYLIB_EVIDENCE"), reason="STUDYLIB_EVIDENCE names no mirror of the evidence")
+def test_each_source_of_evidence_is_read_as_it_was_meant():
+    evidence.fetch()
+
+    def seconds(read, device, family, precision, batch, cards=1):
+        wanted = device, family, precision, batch, cards
+        return [
+            run.seconds
+            for run in read()
+            if (run.variant.name, run.family, run.setting.precision, run.setting.batch, run.setting.all_cards) == wanted
+        ]
+
+    assert seconds(runs.lambda_runs, "RTX 4090", "resnet50", "mixed_float16", 448)[0] == pytest.approx(448 / 1301)
+    assert seconds(runs.lambda_runs, "B200", "resnet50", "mixed_float16", 3328, 8) == pytest.approx([8 * 3328 / 24461])
+    assert not [
+        run for run in runs.lambda_runs() if "bert" in run.family and run.setting.batch * run.setting.cards > 1772
+    ]
+    assert seconds(runs.milabench_runs, "H100-SXM", "bert", "float32", 64) == pytest.approx([64 / 114.37], rel=0.01)
+    assert seconds(runs.neusight_runs, "H100-SXM", "bert_large", "float32", 8) == pytest.approx([0.23598], rel=1e-4)
+    assert pytest.approx(6 * 2048 / 10643, rel=1e-3) in seconds(runs.foundry_runs, "H100-SXM", "7b", "half", 6, 8)

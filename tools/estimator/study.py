@@ -10,7 +10,7 @@ from scipy import optimize
 from estimator.fitting import Problem
 from estimator.runs import Run
 from studylib.prediction import memory, uncertainty
-from studylib.step_trace import StepTrace
+from studylib.step_trace import COPIES, StepTrace
 
 # The estimator's form was chosen without fitting or scoring these.
 SEALED_DEVICES = ("H200", "RTX 4090", "A10", "H100-PCIe", "A100-40GB-PCIe", "V100-32GB-PCIe", "L4", "MI210")
@@ -18,7 +18,7 @@ SEALED_SOURCE = "Lambda 2022"
 SEALED_FOUNDRY = ("350m", "3b", "13b", "70b")
 FOLDS = 5  # of timm's families
 ONLY_FITTED = "timm, inference"
-_MEMORY = ("memory: context", "memory: copies of the largest", "memory: share held at once")
+_MEMORY = ("memory: context", "memory: copies of the largest")
 
 
 def _family_number(run: Run) -> int:
@@ -85,19 +85,16 @@ class Evidence:
 def fit_memory(tensors: pd.DataFrame) -> dict[str, float]:
     """Without AMD's readings, which are noisy, and those at the card's size, where they level off.
 
-    A reading includes the allocator's cache, which it gives up when pressed. So the share of the activations that is
-    held at once is the largest under which every run fits its card.
+    A reading includes the allocator's cache, so one that is far off counts little.
     """
     rows = tensors[(tensors.device != "MI325X") & (tensors.memory_gb < 0.93 * tensors.usable_gb)]
 
-    def misses(values: np.ndarray) -> np.ndarray:
-        return np.log(needed_gb(rows, dict(zip(_MEMORY, [*values, 1], strict=True))) / rows.memory_gb)
+    def loss(values: np.ndarray) -> float:
+        misses = np.log(needed_gb(rows, dict(zip(_MEMORY, values, strict=True))) / rows.memory_gb)
+        return float(np.log1p((misses / 0.05) ** 2).sum() + (((values - prior) / spread) ** 2).sum())
 
-    found = optimize.least_squares(misses, [1, 1], bounds=(0, np.inf), loss="soft_l1", f_scale=0.05).x
-    fixed, whole = (needed_gb(tensors, dict(zip(_MEMORY, [*found, share], strict=True))) for share in (0, 1))
-    return dict(
-        zip(_MEMORY, [*found, min(1, 0.99 * ((tensors.usable_gb - fixed) / (whole - fixed)).min())], strict=True)
-    )
+    prior, spread = np.array([1, COPIES]), np.array([0.1, 0.15])
+    return dict(zip(_MEMORY, optimize.minimize(loss, prior).x, strict=True))
 
 
 def needed_gb(tensors: pd.DataFrame, coefficients: dict[str, float]) -> pd.Series:
