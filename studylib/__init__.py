@@ -11,6 +11,7 @@ from studylib.api import (
     advise,
     book,
     check,
+    compare,
     devices,
     estimate,
     fetch,
@@ -33,10 +34,9 @@ if TYPE_CHECKING:
     from studylib.studies.lab import Lab
 
 __all__ = [
-    "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "check", "devices",
-    "draw", "estimate", "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results",
-    "run", "sections",
-    "show", "studies", "words",
+    "Lab", "LocalBench", "Result", "StudyError", "Target", "Trial", "advise", "analysis", "book", "check", "compare",
+    "devices", "draw", "estimate", "fetch", "import_results", "kaggle", "maps", "measure", "published", "read_results",
+    "run", "sections", "show", "studies", "words",
 ]  # fmt: skip
 _CLASSES = {"Lab": "studies.lab", "LocalBench": "running.bench", "Target": "running.sweep"}
 _MODULES = {"analysis": "analysis", "published": "results.published", "studies": "studies"}

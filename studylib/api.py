@@ -118,6 +118,23 @@ def advise(
     return table
 
 
+def compare(
+    model: str | Path, other: str | Path | None = None, *,
+    a: Mapping[str, object] | None = None, b: Mapping[str, object] | None = None, budget: float | str = 30,
+    fail_if_slower: float | str | None = None, out: str | Path = "output", **both: object,
+) -> DataFrame:  # fmt: skip
+    """Is B faster than A? One row, with `speedup`, `low`, `high` and `verdict`; for two folders, a row a workload.
+
+    `a`, `b` and any further keywords (for both sides) are knobs, or options of `measure`. `too_slow` marks a slowdown
+    beyond `fail_if_slower` percent, and `attrs["text"]` holds the answer in words. Nothing is stored in `out`.
+    """
+    from studylib.comparing import command
+
+    table = command.compare(str(model), str(other) if other else None, a or {}, b or {}, both, budget, fail_if_slower)
+    table.attrs["text"] = command.text(table)
+    return table
+
+
 def read_results(origin: str | None = None, *, out: str | Path = "output") -> DataFrame:
     """The twin of `studylib results`: the stored results and the published figures, or those of one `origin`."""
     from studylib.results import everything

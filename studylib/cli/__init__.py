@@ -143,6 +143,32 @@ def advise(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     _print_answer(api.advise(model, knobs=options.one_value_each(knobs), **flags), as_json)
 
 
+@main.command()
+@click.argument("model")
+@click.argument("other", required=False)
+@click.option("--a", multiple=True, metavar="NAME=V", help="For A: a knob, or an option of measure such as backend.")
+@click.option("--b", multiple=True, metavar="NAME=V", help="For B.")
+@click.option("--set", multiple=True, metavar="NAME=V", help="For both.")
+@click.option("--batch-size", metavar="N", help="For both.")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="For both.")
+@click.option("--backend", type=click.Choice(BACKENDS), help="For both.")
+@options.device
+@options.own_model
+@click.option("--budget", default="30", show_default=True, metavar="SECONDS", help="It stops sooner once it is sure.")
+@click.option(
+    "--fail-if-slower", metavar="PERCENT", help="Exit 1 if B is slower, and its step longer by more than this."
+)
+@options.as_json
+@options.out
+def compare(model: str, other: str | None, as_json: bool, **flags: Any) -> None:
+    """Say whether B is faster than A: two settings of MODEL, two models, or two output folders."""
+    a, b, both = (options.named_values(f"--{name}", flags.pop(name)) for name in ("a", "b", "set"))
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    _print_answer(rows := api.compare(model, other, a=a, b=b, **given | both), as_json)
+    if rows.too_slow.any():
+        raise SystemExit(1)
+
+
 def _print_answer(rows: Any, as_json: bool) -> None:
     if as_json:
         _print_json(rows)

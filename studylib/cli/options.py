@@ -83,3 +83,14 @@ def one_value_each(assignments: tuple[str, ...]) -> dict[str, str]:
     if several := [name for name in values if len(values[name]) > 1]:
         raise StudyError(f"--set gives {several[0]} several values, and this command takes one. Run it once for each.")
     return {name: value for name, (value,) in values.items()}
+
+
+def named_values(option: str, assignments: tuple[str, ...]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        name, _, value = (part.strip() for part in assignment.partition("="))
+        if not value or "=" in value:
+            raise StudyError(f"{option} cannot be {assignment!r}. Give it once for each setting, as in batch_size=64.")
+        if values.setdefault(name, value) != value:
+            raise StudyError(f"{option} gives {name} twice. Keep one.")
+    return values

@@ -94,6 +94,7 @@ class LocalBench(Bench):
         """`cpu_only` spares the seconds that looking for accelerators takes."""
         Store(out / "results").check_writable()
         self._workers, self._lock = Workers(), out / written.FOLDER / "lock"
+        self._second_workers = Workers()  # for the other side of a comparison
         self.leader: hosts.Leader | None = None  # while other hosts take part
         self._from_others: dict[str, Row] = {}
         software = {backend: hardware.software(backend) for backend in BACKENDS}
@@ -122,6 +123,11 @@ class LocalBench(Bench):
 
     def close(self) -> None:
         self._workers.close()
+        self._second_workers.close()
+
+    def try_out(self, trial: Trial, is_second: bool = False) -> Row:
+        """Stores nothing. One thread may run a first trial while another runs a second."""
+        return to_row(self._measure(trial, self._second_workers if is_second else self._workers).record())
 
     def _stored(self, trial: Trial) -> Row | None:
         row = super()._stored(trial)
@@ -134,14 +140,14 @@ class LocalBench(Bench):
             row = self._from_others.pop(self._id(trial), None)
             if row and row["recorded_at"] >= self.since:
                 return row
-            return to_row(self._store.append(self._measure(trial).record()))
+            return to_row(self._store.append(self._measure(trial, self._workers).record()))
 
-    def _measure(self, trial: Trial) -> Result:
+    def _measure(self, trial: Trial, workers: Workers) -> Result:
         device = self._device(trial)
         user_files.check_unchanged(trial)
-        reply = outcomes.refusal(trial, device) or self._ask(trial)
+        reply = outcomes.refusal(trial, device) or self._ask(trial, workers)
         if trial.xla_if_able and (why := reply.get("reason", "")).endswith(WITHOUT_XLA):
-            reply = self._ask(replace(trial, xla=False))
+            reply = self._ask(replace(trial, xla=False), workers)
             note = f"{why.removesuffix(WITHOUT_XLA)}, so it ran without."
             reply["value"] = reply.get("value", {}) | {"xla": False, "notes": [note]}
         measurement = {**reply.get("value", {}), "peak_host_bytes": reply.get("peak_host_bytes")}
@@ -150,21 +156,24 @@ class LocalBench(Bench):
         outcome = reply["status"], scrub(reply.get("reason", "")), emulated, measurement
         return Result(trial, self.hardware.machine, device.name, self._software_for(trial), *outcome)
 
-    def _ask(self, trial: Trial) -> outcomes.Reply:
+    def _ask(self, trial: Trial, workers: Workers) -> outcomes.Reply:
         steps = trial.schedule.checkpoints * (trial.schedule.steps_per_checkpoint or 0) if trial.schedule else 0
         limit_s = trial.timeout_s or profiles.time_limit_s(trial.profile, trial.device_kind, steps * trial.batch_size)
         limit_s = min(limit_s, self._deadline - time.monotonic())
         if trial.n_nodes == 1:
-            return self.run_here(replace(trial, addresses=(hosts.free_address(),) * (trial.n_processes > 1)), limit_s)
+            addresses = (hosts.free_address(),) if trial.n_processes > 1 else ()
+            return self.run_here(replace(trial, addresses=addresses), limit_s, workers=workers)
         if not self.leader:
             raise StudyError("A trial on several hosts needs them started. Run it with `studylib measure --nodes`.")
         return self.leader.run(trial, limit_s, self.run_here)
 
-    def run_here(self, trial: Trial, limit_s: float, is_moot: Callable[[], bool] = bool) -> outcomes.Reply:
+    def run_here(
+        self, trial: Trial, limit_s: float, is_moot: Callable[[], bool] = bool, workers: Workers | None = None
+    ) -> outcomes.Reply:
         """This host's processes of a trial. Nothing is stored."""
         cap = trial.memory_cap_gb * 1e9 if trial.memory_cap_gb and trial.device_kind == "cpu" else None
         before, ranks = outcomes.room(trial), range(trial.rank, trial.rank + trial.processes_a_host)
-        reply = self._workers.do(trial.backend, "trial", asdict(trial), limit_s, cap, ranks, is_moot)
+        reply = (workers or self._workers).do(trial.backend, "trial", asdict(trial), limit_s, cap, ranks, is_moot)
         return outcomes.about_memory(trial, reply, before)
 
     def stream_with(self, role: hosts.Leader | hosts.Follower | None, trials: Sequence[Trial]) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """`studylib measure`, for the command line and for Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -46,20 +46,43 @@ def stream(
     out: str | Path = "output",
 ) -> Iterator[Row]:
     """A row for every combination of the settings, as each trial ends. All are checked before any runs."""
+    plan = planner(**{name: value for name, value in locals().items() if name not in ("slurm", "force", "out")})
+    if slurm:
+        with open_benches(Path(out), force, Path(slurm)) as benches:
+            plans = [(bench, plan(bench)) for bench in benches]
+            yield from chain.from_iterable(side_by_side(lambda each: each[0].run(each[1]), plans))
+        return
+    with hosts.met(max(_host_counts(nodes))) as role, ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory()) if isinstance(role, hosts.Follower) else out
+        bench = stack.enter_context(LocalBench(Path(folder), force))
+        yield from bench.stream_with(role, plan(bench))
+
+
+def _host_counts(nodes: object) -> list[int]:
+    return [whole_number("The number of nodes", n) for n in listed("The number of nodes", nodes)]
+
+
+def planner(
+    model: str, knobs: Mapping[str, object] | None = None, *, batch_size: object = None, precision: object = "float32",
+    backend: str | None = None, device: str | None = None, replicas: object = None, xla: bool | None = None,
+    compile: bool | None = None, nodes: object = 1, repeats: object = 1, timeout: object = None,
+    memory_cap: object = None, profile: str = "quick", **own_model: Any,
+) -> Callable[[Bench], list[Trial]]:  # fmt: skip
+    """Checks the options, and returns what makes their trials for a machine."""
     settings: dict[str, Any] = {"xla": xla, "compile": compile, "backend": None if backend == "auto" else backend}
     settings = {name: value for name, value in settings.items() if value is not None}
     if timeout is not None:
         settings["timeout_s"] = positive_number("The timeout", timeout)
     if memory_cap is not None:
         settings["memory_cap_gb"] = positive_number("The memory cap", memory_cap)
-    settings |= {"custom_objects": custom_objects, "input_shape": input_shape, "loss": loss, "optimizer": optimizer}
+    settings |= own_model
 
     values = {name: listed(name, given) for name, given in (knobs or {}).items()}
     usual = hubs.USUAL_BATCH if hubs.is_named(model) else USUAL_BATCH
     batches = listed("The batch size", usual if batch_size is None else batch_size)
     precisions = listed("The precision", precision)
     counts = None if replicas is None else listed("The number of replicas", replicas)
-    host_counts = [whole_number("The number of nodes", n) for n in listed("The number of nodes", nodes)]
+    host_counts = _host_counts(nodes)
     times = whole_number("The number of repeats", repeats)
     check_size(*map(len, (*values.values(), batches, precisions, counts or ["1"])), len(host_counts), times)
 
@@ -70,15 +93,7 @@ def stream(
             trials = _at_a_batch_it_takes(trials, _built_once(bench, trials), is_given=batch_size is not None)
         return repeated(trials, times)
 
-    if slurm:
-        with open_benches(Path(out), force, Path(slurm)) as benches:
-            plans = [(bench, plan(bench)) for bench in benches]
-            yield from chain.from_iterable(side_by_side(lambda each: each[0].run(each[1]), plans))
-        return
-    with hosts.met(max(host_counts)) as role, ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory()) if isinstance(role, hosts.Follower) else out
-        bench = stack.enter_context(LocalBench(Path(folder), force))
-        yield from bench.stream_with(role, plan(bench))
+    return plan
 
 
 def _built_once(bench: Bench, trials: list[Trial]) -> Row:

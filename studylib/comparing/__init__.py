@@ -1,0 +1,1 @@
+"""Is B faster than A? Now, in turns; or from two output folders."""

@@ -1,0 +1,158 @@
+"""Two trials against each other now, in pairs of fresh processes that take turns."""
+
+import json
+import math
+import select
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from studylib.comparing import rule
+from studylib.errors import StudyError
+from studylib.results.rows import Row
+from studylib.running.bench import LocalBench
+from studylib.trial import Trial
+
+WINDOW_S = {"cpu": 0.03, "gpu": 0.2, "tpu": 0.2}  # the shorter, the more of the drift both sides share
+FEWEST_TURNS, LEAST_PAIR_S = 4, 0.8
+IN_TURNS, APART = "alternating windows", "alternating processes"
+
+Rates = tuple[float, float]  # examples a second of A and of B
+
+
+class SideFailed(StudyError):
+    def __init__(self, side: str, row: Row) -> None:
+        super().__init__(f"{side} could not be timed ({row['status']}). {row['reason']}")
+        self.status = row["status"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    judgement: rule.Judgement
+    rate_of_a: float
+    pairs: int
+    method: str
+    rows: list[Row]  # of the last pair
+
+
+class Pair(NamedTuple):
+    turns: list[Rates]
+    rows: list[Row]
+
+
+class _Ended(Exception):
+    """A worker left before its last turn. Its row says why."""
+
+
+class _Side:
+    def __init__(self, trial: Trial, lines: IO[str]) -> None:
+        self._lines, self._batch = lines, trial.global_batch_size
+        self.step_s, self._steps_an_update = self._ask(0)
+
+    def _ask(self, steps: int) -> list[float]:
+        try:
+            print(steps, file=self._lines, flush=True)
+            return json.loads(self._lines.readline())
+        except (OSError, ValueError):
+            raise _Ended from None
+
+    def rate(self, window_s: float) -> float:
+        updates = max(1, round(window_s / self.step_s / self._steps_an_update))
+        seconds, _, taken = self._ask(int(updates * self._steps_an_update))
+        return self._batch * taken / seconds
+
+
+def take_turns(sides: Sequence[Callable[[], float]], is_enough: Callable[[int], bool]) -> list[Rates]:
+    """A, B, B, A and so on, so that neither always follows the other. A turn without an update is left out."""
+    turns: list[Rates] = []
+    while not is_enough(len(turns)):
+        order = -1 if len(turns) % 2 else 1
+        a, b = [side() for side in sides[::order]][::order]
+        turns += [(a, b)] * (a * b > 0)
+    return turns
+
+
+@contextmanager
+def _live(bench: LocalBench, trials: Sequence[Trial], rows: list[Row]) -> Iterator[list[_Side]]:
+    """Both workers, built and compiled side by side. `rows` gets their outcomes as they end."""
+    running: list[Future[Row]] = []
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as threads:
+        try:
+            with ExitStack() as stack:
+                doors = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in trials]
+                for number, (door, trial) in enumerate(zip(doors, trials, strict=True)):
+                    door.bind(address := str(Path(folder, str(number))))
+                    door.listen()
+                    paced = replace(trial, task="turns", paths=trial.paths | {"turns": address})
+                    running.append(threads.submit(bench.try_out, paced, bool(number)))
+                while len(select.select(doors, [], [], 0)[0]) < len(doors):
+                    if any(each.done() for each in running):
+                        raise _Ended
+                    time.sleep(0.01)
+                links = [stack.enter_context(door.accept()[0]) for door in doors]
+                files = [stack.enter_context(link.makefile("rw")) for link in links]
+                yield [_Side(trial, lines) for trial, lines in zip(trials, files, strict=True)]
+        except (_Ended, BrokenPipeError):
+            first = next((n for n, each in enumerate(running) if each.done() and each.result()["status"] != "ok"), None)
+            failed = [n for n, each in enumerate(running) if each.result()["status"] != "ok"]
+            side = failed[0] if first is None else first
+            raise SideFailed("AB"[side], running[side].result()) from None
+        except KeyboardInterrupt:
+            bench.close()
+            raise
+        rows += [each.result() for each in running]
+
+
+def in_turns(bench: LocalBench, trials: Sequence[Trial], deadline: float) -> Pair:
+    start, rows = time.monotonic(), list[Row]()
+    with _live(bench, trials, rows) as sides:
+        window_s = max(WINDOW_S[trials[0].device_kind], *(side.step_s for side in sides))
+        ready = time.monotonic()
+        # A slow start is paid for once a pair, so such a pair takes more turns. The first also waits for imports.
+        end = min(deadline, ready + max(LEAST_PAIR_S, min(ready - start, 40 * window_s) / 2))
+        windows = [lambda side=side: side.rate(window_s) for side in sides]
+        turns = take_turns(windows, lambda n: n >= FEWEST_TURNS and not n % 2 and time.monotonic() > end)
+    return Pair(turns, rows)
+
+
+def apart(bench: LocalBench, trials: Sequence[Trial], number: int) -> Pair:
+    """One process after the other, the first of them by turns."""
+    rows = {}
+    for side in (1, 0) if number % 2 else (0, 1):
+        rows[side] = bench.try_out(trials[side])
+        if rows[side]["status"] != "ok":
+            raise SideFailed("AB"[side], rows[side])
+    return Pair([(rows[0]["examples_per_second"], rows[1]["examples_per_second"])], [rows[0], rows[1]])
+
+
+def compared(
+    bench: LocalBench, a: Trial, b: Trial, deadline: float, matters: float = rule.MATTERS, line: float = 1
+) -> Comparison:
+    """Until it is sure, or another pair would pass the `deadline`. One pair is always run."""
+    # One process owns a TPU, and ranks cannot wait for a turn.
+    method = APART if any(trial.device_kind == "tpu" or trial.n_processes > 1 for trial in (a, b)) else IN_TURNS
+    pairs: list[Pair] = []
+    seconds: list[float] = []
+    while True:
+        start, trials = time.monotonic(), [replace(trial, seed=len(pairs)) for trial in (a, b)]
+        try:
+            pairs.append(in_turns(bench, trials, deadline) if method == IN_TURNS else apart(bench, trials, len(pairs)))
+        except SideFailed as failure:
+            if failure.status != "oom" or method == APART:
+                raise
+            method, pairs = APART, []
+            continue
+        seconds.append(time.monotonic() - start)
+        ratios = [[math.log(of_b / of_a) for of_a, of_b in pair.turns] for pair in pairs]
+        early = rule.sure_already(ratios, matters, line)
+        if early or time.monotonic() + (max(seconds[1:][-3:], default=seconds[0] / 2)) > deadline:
+            rate = float(np.median([of_a for pair in pairs for of_a, _ in pair.turns]))
+            return Comparison(early or rule.judged(ratios, matters=matters), rate, len(pairs), method, pairs[-1].rows)

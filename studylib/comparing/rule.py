@@ -1,0 +1,57 @@
+"""When a comparison may stop, and what it says. Ratios are logarithms of B's speed over A's."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+MATTERS = 0.05  # a smaller difference is `same`
+# Each look has its own share of false alarms, and together they come to under 5%.
+EARLY_LOOKS, EARLY_ALARMS, LAST_ALARMS = (4, 6, 9, 14, 21, 32), 0.003, 0.02
+FEWEST_PAIRS = 4  # to tell how processes differ from the pairs themselves
+BETWEEN_PAIRS = 0.05  # assumed until then: the standard deviation of one pair's ratio
+
+
+class Judgement(NamedTuple):
+    speedup: float
+    low: float
+    high: float
+    verdict: str
+
+    @classmethod
+    def of(cls, ratio: float, half_width: float, matters: float = MATTERS) -> "Judgement":
+        low, high = math.exp(ratio - half_width), math.exp(ratio + half_width)
+        verdict = "faster" if low > 1 else "slower" if high < 1 else "undecided"
+        is_same = 1 / (1 + matters) < low and high < 1 + matters
+        return cls(math.exp(ratio), low, high, "same" if is_same else verdict)
+
+
+def middle(turns: Sequence[float]) -> float:
+    """Without the fifth at each end: a window that another program interrupted says nothing."""
+    cut = len(turns) // 5
+    return float(np.mean(np.sort(turns)[cut : len(turns) - cut]))
+
+
+def judged(pairs: Sequence[Sequence[float]], alarms: float = LAST_ALARMS, matters: float = MATTERS) -> Judgement:
+    """`pairs` has the ratio of each turn, for each pair of processes. Turns of one pair share its luck."""
+    ratios, n = list(map(middle, pairs)), len(pairs)
+    error, freedom = (np.std(ratios, ddof=1) / n**0.5 if n > 1 else 0.0), n - 1
+    if n < FEWEST_PAIRS:
+        turns = sum(map(len, pairs)) - n
+        within = sum(np.var(pair) * len(pair) for pair in pairs) / turns / (turns + n) if turns else 0.1**2 / n
+        error, freedom = max(error, (within + BETWEEN_PAIRS**2 / n) ** 0.5), max(turns, 2) + n - 1
+    return Judgement.of(float(np.mean(ratios)), float(special.stdtrit(freedom, 1 - alarms / 2) * error), matters)
+
+
+def sure_already(pairs: Sequence[Sequence[float]], matters: float = MATTERS, line: float = 1) -> Judgement | None:
+    """`line` is a speedup that the interval must not straddle, as a gate's is."""
+    if len(pairs) not in EARLY_LOOKS:
+        return None
+    found = judged(pairs, EARLY_ALARMS, matters)
+    return (
+        found
+        if found.verdict == "same" or (found.verdict != "undecided" and not found.low < line < found.high)
+        else None
+    )
