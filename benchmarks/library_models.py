@@ -18,7 +18,7 @@ from recording import about_this_run, save, save_option
 from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
 
-BATCH, LENGTH, WIDTH, TURNS = 2, 128, 768, 8
+BATCH, LENGTH, WIDTH, TURNS = 2, 128, 768, 4
 
 
 def blocks(tokens: int, gradients: int = 2) -> int:
@@ -52,41 +52,42 @@ CASES = [
     ),
 ]  # fmt: skip
 PLAIN_LOOP = """
-import sys, time, torch, {libraries}
+import os, sys, time, torch, {libraries}
 model = {built_by}.train()
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 images, classes = torch.randn({batch}, 3, 224, 224), torch.randint(1000, ({batch},))
 ids = torch.randint(30_000, ({batch}, {length}))
 for _ in sys.stdin:
-    start = time.perf_counter()
+    start, before = time.perf_counter(), os.times().user
     loss = model(ids, labels=ids).loss if {is_text} else torch.nn.functional.cross_entropy(model(images), classes)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
-    print(time.perf_counter() - start, flush=True)
+    print(time.perf_counter() - start, os.times().user - before, flush=True)
 """
 OUR_CLOCK = """
-import json, sys
+import json, os, sys
 from studylib.backends.torch import BackendStepper
 from studylib.timing.throughput import compiled_clock, steps_on_data
 from studylib.trial import Trial
 stepper = BackendStepper(trial := Trial.from_settings(json.loads(sys.argv[1])))
 clock, _ = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
 for _ in sys.stdin:
-    print(clock(1).seconds, flush=True)
+    before = os.times().user
+    print(clock(1).seconds, os.times().user - before, flush=True)
 """
 
 
-def in_turn(ours: list[str], plain: list[str]) -> list[float]:
-    """Two live processes take a step each in turn, so both meet the same drift. Logarithms of our speed over its."""
+def in_turn(ours: list[str], plain: list[str]) -> np.ndarray:
+    """Two live processes take a step each in turn. Logarithms of our speed over its: in all, and in user time."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(ours, **pipes) as first, subprocess.Popen(plain, **pipes) as second:
 
-        def seconds(side: Any) -> float:
+        def seconds(side: Any) -> np.ndarray:
             print(file=side.stdin, flush=True)
-            return float(side.stdout.readline())
+            return np.array(side.stdout.readline().split(), float)
 
-        return [-np.log(seconds(first) / seconds(second)) for _ in range(1 + TURNS)][1:]
+        return np.mean([-np.log(seconds(first) / seconds(second)) for _ in range(1 + TURNS)][1:], axis=0)
 
 
 def compared(bench: Bench, case: Case, rounds: int) -> dict[str, Any]:
@@ -98,19 +99,20 @@ def compared(bench: Bench, case: Case, rounds: int) -> dict[str, Any]:
     sizes = {"batch": BATCH, "length": LENGTH, "is_text": "length" in trial.knobs}
     plain = [sys.executable, "-c", PLAIN_LOOP.format(built_by=case.built_by, libraries=libraries, **sizes)]
     ours = [sys.executable, "-c", OUR_CLOCK, json.dumps(asdict(trial))]
-    logs = [ratio for _ in range(rounds) for ratio in in_turn(ours, plain)]
+    logs, in_user_time = np.transpose([in_turn(ours, plain) for _ in range(rounds)])
     return {
         "model": case.model + ", lora=8" * bool(case.knobs),
         "parameters": row["parameters"],
         "published_parameters": case.parameters,
         "flops_over_formula": row["flops_per_step"] / BATCH / case.flops,
         "over_plain_loop": float(np.exp(np.mean(logs))),
+        "in_user_time": float(np.exp(np.mean(in_user_time))),
         "standard_error": float(np.std(logs, ddof=1) / np.sqrt(len(logs))),
     }
 
 
 @click.command()
-@click.option("--rounds", default=2, show_default=True)
+@click.option("--rounds", default=4, show_default=True)
 @save_option
 def main(rounds: int, to_book: bool) -> None:
     found = []
@@ -119,7 +121,7 @@ def main(rounds: int, to_book: bool) -> None:
             found.append(compared(bench, case, rounds))
             click.echo(json.dumps(found[-1]))
         if to_book:
-            save("library_models", about_this_run(bench) | {"pairs": rounds * TURNS, "models": found})
+            save("library_models", about_this_run(bench) | {"pairs": rounds, "models": found})
 
 
 if __name__ == "__main__":

@@ -117,14 +117,20 @@ def library_models(found: dict[str, Any]) -> str:
             f"{row['parameters'] / row['published_parameters'] - 1:+.1%}",
             f"{row['flops_over_formula'] - 1:+.1%}",
             f"{row['over_plain_loop']:.2f}x ± {row['standard_error']:.2f}",
+            f"{row['in_user_time']:.2f}x",
         )
         for row in found["models"]
     ]
-    headings = "Model", "Parameters", "Against the published count", "FLOPs against the formula", "Over a plain loop"
-    about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
-    return (
-        f"Measured on {about}. ± is the standard error of {found['pairs']} pairs of steps.\n\n{table(headings, rows)}"
+    headings: tuple[str, ...] = (
+        "Model",
+        "Parameters",
+        "Against the published count",
+        "FLOPs against the formula",
+        "Over a plain loop",
     )
+    headings += ("The same, in user time",)
+    about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
+    return f"Measured on {about}. ± is the standard error of {found['pairs']} pairs of processes.\n\n{table(headings, rows)}"
 
 
 def estimates(found: dict[str, Any]) -> str:
