@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from studylib import paths
+from studylib.backends import title
 from studylib.drawing.words import listing
 
 FIGURES = Path(__file__).with_name("figures")
 PAGE = paths.BOOK / "method.md"
-OVER_FIT, SMALL_OVER_FIT, OVER_PYTORCH, OF_PEAK, ISOLATION_S = 1.5, 3, 1.25, 0.85, 0.5
-FALSE_ALARMS, DETECTED = 0.1, 0.9
+VERDICTS = ("faster", "slower", "same", "undecided")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -22,10 +22,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def ranged(figures: dict[str, Any], name: str, form: str = "{:.2f}x") -> str:
     value, low, high = (form.format(figures[name + end]) for end in ("", "_low", "_high"))
     return f"{value} ({low} to {high})"
-
-
-def met(condition: bool) -> str:
-    return "met" if condition else "**missed**"
 
 
 def machine(figures: dict[str, Any]) -> str:
@@ -38,30 +34,12 @@ def machine(figures: dict[str, Any]) -> str:
 
 def peers(found: dict[str, Any]) -> str:
     models = found["models"]
-    small = [model for model in models if model["name"].startswith("Small")]
-    least, least_small = (min(group, key=lambda model: model["vs_fit"]) for group in (models, small))
-    targets = [
-        ("Over `model.fit`, geometric mean", ranged(found, "vs_fit"), f"{OVER_FIT}x", found["vs_fit"] >= OVER_FIT),
-        (
-            "Over `model.fit`, least of the small models",
-            ranged(least_small, "vs_fit"),
-            f"{SMALL_OVER_FIT}x",
-            least_small["vs_fit"] >= SMALL_OVER_FIT,
-        ),
-        ("Over `model.fit`, least of all", ranged(least, "vs_fit"), "1x", least["vs_fit"] >= 1),
-        (
-            "Over PyTorch eager, geometric mean",
-            ranged(found, "vs_pytorch"),
-            f"{OVER_PYTORCH}x",
-            found["vs_pytorch"] >= OVER_PYTORCH,
-        ),
-        (
-            "Best large FC step, over NumPy's matrix product",
-            ranged(found, "fraction_of_peak", "{:.0%}"),
-            f"{OF_PEAK:.0%}",
-            found["fraction_of_peak"] >= OF_PEAK,
-        ),
-        ("Isolating a trial", f"{found['isolation_s']:.2f} s", f"{ISOLATION_S} s", found["isolation_s"] <= ISOLATION_S),
+    reached = [
+        ("Over `model.fit`, geometric mean", ranged(found, "vs_fit")),
+        ("Over `model.fit`, least of all", ranged(min(models, key=lambda model: model["vs_fit"]), "vs_fit")),
+        ("Over PyTorch eager, geometric mean", ranged(found, "vs_pytorch")),
+        ("Best large FC step, over NumPy's matrix product", ranged(found, "fraction_of_peak", "{:.0%}")),
+        ("Isolating a trial", f"{found['isolation_s']:.2f} s"),
     ]
     each = [
         (
@@ -80,7 +58,7 @@ def peers(found: dict[str, Any]) -> str:
         [
             f"Measured on {machine(found)}, against PyTorch {found['pytorch']}. "
             f"Brackets hold the range over {found['rounds']} rounds.",
-            table(("Measure", "Reached", "Target", "Outcome"), ((*row, met(reached)) for *row, reached in targets)),
+            table(("Measure", "Reached"), reached),
             table(("Model", "Best mode", "Step (ms)", "Over `fit`", "Over PyTorch", "In products"), each),
             "The last column is a profile of our TensorFlow step without XLA: the share of op time in matrix products "
             f"and convolutions. In {len(heavy)} of the {len(models)} models it is over half, and up to "
@@ -90,23 +68,31 @@ def peers(found: dict[str, Any]) -> str:
     )
 
 
-def trust(found: dict[str, Any]) -> str:
-    def outcome(count: int, of: int, least: float, most: float) -> str:
-        return f"{count} of {of} ({count / of:.0%}), {met(least <= count / of <= most)}"
+def own_loop(found: dict[str, Any]) -> str:
+    def cells(model: dict[str, Any]) -> list[str]:
+        tuned = model.get("tuned")
+        advised = f"{ranged(tuned, 'ratio')}: batch {tuned['batch_size']}, {title(tuned['backend'])}" if tuned else ""
+        return [f"{model['name']}, batch {model['batch_size']}", ranged(model, "ratio"), advised]
 
-    rows = [
-        (row["repeats"], outcome(*row["false_alarms"], 0, FALSE_ALARMS), outcome(*row["detected"], DETECTED, 1))
-        for row in found["by_repeats"]
-    ]
-    headings = (
-        "Repeats a side",
-        f"Called different from itself (at most {FALSE_ALARMS:.0%})",
-        f"Slowdown found (at least {DETECTED:.0%})",
-    )
     return (
-        f"Measured on {machine(found)}. The slower twin's step took {found['slowdown']:.1%} longer, and runs of one "
-        f"configuration had a standard deviation of {found['spread_between_runs']:.0%}.\n\n{table(headings, rows)}"
+        f"Brackets hold the range over {found['pairs']} pairs of processes. At worst, our step has "
+        f"{found['worst_vs_own_loop']:.2f}x the usual loop's speed. The advice gains {found['tuned_gain']:.2f}x, as a "
+        f"geometric mean.\n\n{table(('Model', 'Our step', 'The advice'), map(cells, found['models']))}"
     )
+
+
+def trust(found: dict[str, Any]) -> str:
+    rows = [
+        (
+            name,
+            *(case["verdicts"].get(verdict, 0) for verdict in VERDICTS),
+            f"{case['speedup']:.3f}x",
+            f"{case['seconds']:.0f}",
+        )
+        for name, case in (("A again", found["same"]), ("A tenth more work", found["slower"]))
+    ]
+    headings = "B is", *map(str.capitalize, VERDICTS), "Mean speedup", "Mean seconds"
+    return f"Measured on {machine(found)}, with a budget of {found['budget_s']:.0f} s.\n\n{table(headings, rows)}"
 
 
 def library_models(found: dict[str, Any]) -> str:
@@ -121,16 +107,17 @@ def library_models(found: dict[str, Any]) -> str:
         )
         for row in found["models"]
     ]
-    headings: tuple[str, ...] = (
+    headings = (
         "Model",
         "Parameters",
         "Against the published count",
         "FLOPs against the formula",
         "Over a plain loop",
+        "The same, in user time",
     )
-    headings += ("The same, in user time",)
     about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
-    return f"Measured on {about}. ± is the standard error of {found['pairs']} pairs of processes.\n\n{table(headings, rows)}"
+    spread = f"± is the standard error of {found['pairs']} pairs of processes."
+    return f"Measured on {about}. {spread}\n\n{table(headings, rows)}"
 
 
 def estimates(found: dict[str, Any]) -> str:
@@ -152,7 +139,7 @@ def estimates(found: dict[str, Any]) -> str:
 
 def current_page() -> str:
     page = PAGE.read_text()
-    for render in (peers, trust, library_models, estimates):
+    for render in (own_loop, peers, trust, library_models, estimates):
         start, end = f"<!-- Written from benchmarks/figures/{render.__name__}.json -->", "<!-- End -->"
         figures = json.loads((FIGURES / f"{render.__name__}.json").read_text())
         old = re.search(f"{start}.*?{end}", page, re.DOTALL)

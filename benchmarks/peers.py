@@ -16,7 +16,9 @@ from typing import Any
 
 import click
 import numpy as np
+import own_loop
 import pandas as pd
+from own_loop import IN_KERAS as CASES
 from recording import about_this_run, save, save_option
 
 from studylib.analysis.repeats import RATE
@@ -27,17 +29,6 @@ from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
 from studylib.trial import Trial
 
-CASES: dict[str, tuple[str, dict[str, Any], int]] = {
-    "Small FC": ("fc", {"layers": 4, "nodes": 32}, 64),
-    "Large FC": ("fc", {"layers": 4, "nodes": 1024}, 512),
-    "Widest FC": ("fc", {"layers": 2, "nodes": 2048}, 4096),
-    "Small CNN": ("small_cnn", {}, 128),
-    "Large CNN": ("cnn", {"filters": 32, "blocks": 2, "image": 96}, 16),
-    "Small RNN": ("rnn", {"length": 30}, 64),
-    "Large RNN": ("rnn", {"layers": 2, "embedding": 400, "length": 30, "vocabulary": 1024}, 32),
-    "ResNet-50": ("resnet50", {}, 4),
-    "Transformer": ("transformer", {"layers": 2, "embedding": 256, "length": 32, "vocabulary": 8000}, 16),
-}
 MODES: dict[str, dict[str, Any]] = {
     "TensorFlow": {"backend": "tensorflow", "xla": False},
     "TensorFlow, XLA": {"backend": "tensorflow", "xla": True},
@@ -160,14 +151,17 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
 
 
 @click.command(help=__doc__)
-@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True, help="About five minutes each.")
+@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True, help="About eight minutes each.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line a model, then one for them all.")
 @save_option
 def main(rounds: int, as_json: bool, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
         found = measure(bench, Path(out), rounds)
+        in_turns = about_this_run(bench) | own_loop.measure(bench, rounds)
     if to_book:
         save("peers", found)
+        save("own_loop", in_turns)
+    found |= {name: in_turns[name] for name in ("worst_vs_own_loop", "tuned_gain")}
     models = found.pop("models")
     if as_json:
         click.echo("\n".join(map(json.dumps, [*models, found])))

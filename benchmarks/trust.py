@@ -1,78 +1,55 @@
-"""Whether the comparison's intervals mean what they say: `python benchmarks/trust.py`.
+"""How often `studylib compare` errs: `python benchmarks/trust.py`.
 
-Twin models, one with a fifth more work, are each compared with themselves and with each other.
+An FC model is compared with itself, and with a twin that has a tenth more work.
 """
 
 import json
 import tempfile
+import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
-import pandas as pd
 from recording import about_this_run, save, save_option
 
-from studylib.analysis import speedup
-from studylib.analysis.repeats import RATE
-from studylib.profiles import PROFILES
-from studylib.results import table
-from studylib.running.bench import Bench, LocalBench
-from studylib.running.sweep import Target, repeated
+from studylib.analysis.speedups import geometric_mean
+from studylib.comparing import live
+from studylib.running.bench import LocalBench
+from studylib.running.sweep import Target
 
 SQUARE = {"nodes": 512, "input_units": 512, "output_units": 512}
-LAYERS = {"faster": 4, "slower": 5}  # five equal matrices, and six
+LAYERS = {"same": 9, "slower": 10}  # ten equal matrices, and eleven
 BATCH = 128
+BUDGET_S = 22  # the command's 30, less what it takes to import the framework and to end
 
 
-def run_twins(bench: Bench, cycles: int) -> pd.DataFrame:
-    cpu = Target(*bench.hardware.choose("cpu", None), "quick")
-    trials = [cpu.trial("fc", SQUARE | {"layers": n}, batch_size=BATCH, xla=False) for n in LAYERS.values()]
-    rows = table.tidy(bench.run(repeated(trials, cycles)))
-    # The comparison is not told that the twins are unlike workloads, which it would refuse.
-    return rows[["repeat", RATE]].assign(twin=list(LAYERS) * cycles)
-
-
-def compared(rows: pd.DataFrame, cycles: int, vary: str, baseline: object) -> pd.DataFrame:
-    """A comparison for every `cycles` cycles in a row. Unstable runs stay in."""
-    parts = (part for _, part in rows.groupby(rows.repeat // cycles) if part.repeat.nunique() == cycles)
-    return pd.concat(speedup(part, vary, baseline) for part in parts)
-
-
-def judge(rows: pd.DataFrame, repeats: int) -> dict[str, Any]:
-    # Each twin meets itself as its odd runs against its even ones.
-    same = pd.concat(
-        compared(runs.assign(odd=runs.repeat % 2), 2 * repeats, "odd", 0) for _, runs in rows.groupby("twin")
-    )
-    slower = compared(rows, repeats, "twin", "faster")
+def summary(outcomes: list[tuple[live.Comparison, float]]) -> dict[str, Any]:
     return {
-        "repeats": repeats,
-        "false_alarms": [int(((same.speedup_low > 1) | (same.speedup_high < 1)).sum()), len(same)],
-        "detected": [int((slower.speedup_high < 1).sum()), len(slower)],
-    }
-
-
-def summary(rows: pd.DataFrame, repeats: int) -> dict[str, Any]:
-    logs = np.log(rows.pivot(index="repeat", columns="twin", values=RATE))
-    fewer = {budget.repeats for budget in PROFILES.values() if 1 < budget.repeats < repeats}
-    return {
-        "slowdown": float(np.exp((logs.faster - logs.slower).mean()) - 1),
-        "spread_between_runs": float(logs.std().mean()),
-        "by_repeats": [judge(rows, n) for n in sorted({*fewer, repeats})],
+        "verdicts": Counter(found.judgement.verdict for found, _ in outcomes),
+        "speedup": geometric_mean(found.judgement.speedup for found, _ in outcomes),
+        "seconds": sum(seconds for _, seconds in outcomes) / len(outcomes),
     }
 
 
 @click.command(help=__doc__)
-@click.option("--comparisons", type=click.IntRange(2), default=40, show_default=True)
-@click.option("--repeats", type=click.IntRange(2), default=14, show_default=True, help="Runs a side in a comparison.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the runs here.")
+@click.option("--comparisons", type=click.IntRange(1), default=40, show_default=True)
 @save_option
-def main(comparisons: int, repeats: int, out: Path | None, to_book: bool) -> None:
-    with tempfile.TemporaryDirectory() as scratch, LocalBench(out or Path(scratch), force=True) as bench:
-        found = about_this_run(bench) | summary(run_twins(bench, comparisons * repeats), repeats)
+def main(comparisons: int, to_book: bool) -> None:
+    outcomes: dict[str, list[tuple[live.Comparison, float]]] = {name: [] for name in LAYERS}
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        cpu = Target(*bench.hardware.choose("cpu", None), "quick")
+        trials = {name: cpu.trial("fc", SQUARE | {"layers": n}, batch_size=BATCH) for name, n in LAYERS.items()}
+        live.compared(bench, trials["same"], trials["same"], deadline=0)  # imports the framework
+        for name in [*LAYERS] * comparisons:
+            start = time.monotonic()
+            found = live.compared(bench, trials["same"], trials[name], start + BUDGET_S)
+            outcomes[name].append((found, time.monotonic() - start))
+            click.echo(f"{name}: {found.judgement}, {found.pairs} pairs", err=True)
+        figures = about_this_run(bench) | {"budget_s": BUDGET_S} | {name: summary(outcomes[name]) for name in LAYERS}
     if to_book:
-        save("trust", found)
-    click.echo(json.dumps(found))
+        save("trust", figures)
+    click.echo(json.dumps(figures))
 
 
 if __name__ == "__main__":

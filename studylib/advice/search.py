@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from studylib.advice.plans import LARGEST_BATCH
 from studylib.backends import KERAS, always_compiles
+from studylib.comparing import live
 from studylib.errors import StudyError, tell
 from studylib.results.rows import Row
-from studylib.running.bench import Bench, checked_cost, checked_trace  # noqa: F401 (checked_cost was released here)
+from studylib.running.bench import Bench, LocalBench, checked_cost, checked_trace  # noqa: F401 (checked_cost was released here)
 from studylib.running.sweep import NOMINAL_FLOPS, Target, distinct, peak_trial
 from studylib.trial import ONLY_ON, Trial
 
@@ -16,6 +17,8 @@ SMALLEST_BATCH = 4  # at a batch of one, oneDNN can take most of a minute over a
 MOST_REPEATS = 7
 FEWEST_STEPS = 6
 WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
+BEYOND_DOUBT = 1.7  # and a larger one needs no second look
+SECOND_LOOK_S = 12
 LONGEST_STEP_S = 0.5
 FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
 BACKEND_START_S, PEAK_S = 12, 5
@@ -182,6 +185,23 @@ class _Search:
         ignored = self._rate and trial.precision != self.best.precision and row.get("precision") == self._precision
         if rate <= self._rate * WORTHWHILE or (row.get("low") or rate) <= self._high or ignored:
             return False
+        if self._rate and rate < self._rate * BEYOND_DOUBT and not self._wins_in_turns(replace(trial, xla=row["xla"])):
+            return False
         self.best, self._rate, self._precision = replace(trial, xla=row["xla"]), rate, row["precision"]
         self._high = row.get("high") or rate
         return True
+
+    def _wins_in_turns(self, trial: Trial) -> bool:
+        """As `studylib compare` would judge it: two runs made apart also differ by the machine's drift."""
+        start, last = time.monotonic(), self.deadline - self.reserve_s
+        if not isinstance(self._bench, LocalBench):
+            return True
+        if start + self._trial_s > last:
+            self.cut_short = True
+            return False
+        try:
+            found = live.compared(self._bench, self.best, trial, min(last, start + max(SECOND_LOOK_S, self._trial_s)))
+        except live.SideFailed:
+            return False
+        tell(f"In turns with the best so far: {found.judgement.verdict}, {found.judgement.speedup:.2f}x")
+        return found.judgement.verdict == "faster"

@@ -22,6 +22,7 @@ from studylib.running.bench import LocalBench
 from studylib.trial import Trial
 
 WINDOW_S = {"cpu": 0.03, "gpu": 0.2, "tpu": 0.2}  # the shorter, the more of the drift both sides share
+FIT_WINDOW_S = 0.25  # each is an epoch, which must outlast its start
 FEWEST_TURNS, LEAST_PAIR_S = 4, 0.8
 IN_TURNS, APART = "alternating windows", "alternating processes"
 
@@ -91,7 +92,8 @@ def _live(bench: LocalBench, trials: Sequence[Trial], rows: list[Row]) -> Iterat
                 for number, (door, trial) in enumerate(zip(doors, trials, strict=True)):
                     door.bind(address := str(Path(folder, str(number))))
                     door.listen()
-                    paced = replace(trial, task="turns", paths=trial.paths | {"turns": address})
+                    task = "fit" if trial.task == "fit" else "turns"
+                    paced = replace(trial, task=task, paths=trial.paths | {"turns": address})
                     running.append(threads.submit(bench.try_out, paced, bool(number)))
                 while len(select.select(doors, [], [], 0)[0]) < len(doors):
                     if any(each.done() for each in running):
@@ -114,7 +116,8 @@ def _live(bench: LocalBench, trials: Sequence[Trial], rows: list[Row]) -> Iterat
 def in_turns(bench: LocalBench, trials: Sequence[Trial], deadline: float) -> Pair:
     start, rows = time.monotonic(), list[Row]()
     with _live(bench, trials, rows) as sides:
-        window_s = max(WINDOW_S[trials[0].device_kind], *(side.step_s for side in sides))
+        least = (FIT_WINDOW_S if trial.task == "fit" else WINDOW_S[trial.device_kind] for trial in trials)
+        window_s = max(*least, *(side.step_s for side in sides))
         ready = time.monotonic()
         # A slow start is paid for once a pair, so such a pair takes more turns. The first also waits for imports.
         end = min(deadline, ready + max(LEAST_PAIR_S, min(ready - start, 40 * window_s) / 2))

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import ticker
 
 from studylib.analysis.repeats import group_numbers, settings
-from studylib.drawing import words
+from studylib.drawing import downloads, words
 from studylib.drawing.style import ORIGIN_MARKERS, colour
 from studylib.results.export import readable
 
@@ -79,6 +79,7 @@ def dots(
     rows = rows.dropna(subset="label")
     if rows.empty:
         return
+    downloads.note(ax, ["label", value, *(interval or ())])
     values, labels = rows[value].to_numpy(float), list(rows.label)
     ax.figure.set_figheight(0.9 + 0.18 * len(rows) * (1 + max(label.count("\n") for label in labels)))
     for y, x in enumerate(values):
@@ -104,6 +105,7 @@ def lines(ax: Any, rows: pd.DataFrame, y: str, x_axis: str, y_axis: str, log: st
     """Finishes a plot of `series` rows, with its legend below. `log` names the logarithmic axes: x, y or xy."""
     if rows[y].isna().all():
         return
+    downloads.note(ax, ["label"])
     for which in log:
         log_axis(ax, which, base=2 if which == "x" else 10)
     ax.set(xlabel=x_axis, ylabel=y_axis + " (log scale)" * ("y" in log))
@@ -121,6 +123,9 @@ def scaling(ax: Any, points: pd.DataFrame, count: str = "n_replicas") -> None:
 
 def roof(ax: Any, rows: pd.DataFrame, peak: float, bandwidth: float, title: str) -> None:
     """Finishes a plot of `gflops` against `intensity`, under the roof of `peak` FLOP/s and `bandwidth` bytes/s."""
+    downloads.note(ax, ["workload", "batch_size"])
+    if "unstable" in rows and len(shaky := rows[rows.unstable.eq(True)]):
+        ax.scatter(shaky.intensity, shaky.gflops, 110, facecolors="none", edgecolors="#444444", label="unstable")
     ridge = peak / bandwidth
     span = np.array([min(rows.intensity.min(), ridge) / 2, ridge, max(rows.intensity.max(), ridge) * 2])
     ax.plot(span, np.minimum(span * bandwidth, peak) / 1e9, color="#444444", label="roof")
@@ -133,6 +138,7 @@ def roof(ax: Any, rows: pd.DataFrame, peak: float, bandwidth: float, title: str)
 
 
 def legend_below(ax: Any, columns: int = 1) -> None:
+    downloads.note(ax)
     legend = ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.19), ncols=columns, frameon=False, fontsize=8)
     ax.figure.set_figheight(3.5 + 0.19 * len(legend.texts) / columns)
 

@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from studylib.drawing import draw
+from studylib.drawing import downloads, draw
 from studylib.drawing.style import canvas, colour, drawing
 from studylib.results.export import readable
 
@@ -19,7 +19,9 @@ _FAILURES = {"oom": "OOM"}
 
 def grid(rows: pd.DataFrame, x: str, y: str, value: str) -> pd.DataFrame:
     """The median of `value` for each `x` and `y`, as `sns.heatmap` takes it."""
-    return rows.astype({x: int, y: int}).groupby([y, x])[value].median().unstack().sort_index(ascending=False)
+    cells = rows.astype({x: int, y: int}).groupby([y, x])[value].median().unstack().sort_index(ascending=False)
+    cells.attrs["value"] = value
+    return cells
 
 
 def texts(cells: pd.DataFrame) -> pd.DataFrame:
@@ -34,6 +36,12 @@ def finish(ax: Any, rows: pd.DataFrame, cells: pd.DataFrame, title: str) -> None
         if pd.isna(cells.loc[row, column]) and status != "ok":
             place = cells.columns.get_loc(column) + 0.5, cells.index.get_loc(row) + 0.5
             ax.text(*place, _FAILURES.get(status, "failed"), ha="center", va="center", fontsize=8)
+    shaky = rows[rows.unstable.eq(True)][[y, x]].drop_duplicates() if "unstable" in rows else rows[:0]
+    for row, column in zip(shaky[y], shaky[x], strict=True):
+        place = cells.columns.get_loc(column) + 0.85, cells.index.get_loc(row) + 0.35
+        ax.text(*place, "*", ha="center", va="center", color="#D55E00", weight="bold")
+    downloads.note(ax, [y, x, cells.attrs.get("value", ""), "status"])
+    title += " (* unstable)" * bool(len(shaky))
     ax.set(xlabel=_TITLES.get(x, x), ylabel=_TITLES.get(y, y), title=title)
     ax.tick_params(axis="y", rotation=0)
     ax.grid(False)

@@ -2,16 +2,19 @@
 
 import base64
 import io
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from html import escape
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
+from studylib.drawing import downloads, phone
 from studylib.drawing.style import drawing
 from studylib.drawing.words import labelled, origins
 from studylib.results import export, published
@@ -128,23 +131,35 @@ def table(
         cells = cells.drop(columns=same)
     prose = {name: "12rem" for name in cells if cells[name].str.len().max() > LONGEST_LABEL}
     markup = cells.to_html(index=False, border=0, classes="study-table", col_space=prose or None)
+    headed = cycle(f'<td data-heading="{escape(str(heading))}">' for heading in cells)  # for a phone, which stacks them
+    markup = re.sub("<td>", lambda _: next(headed), markup)
     body = f'<div class="study-scroll" tabindex="0">{markup}</div>'
     if folded or len(rows) > LONGEST_OPEN_TABLE:
         body = f"<details><summary>Show the table ({len(rows)} rows)</summary>{body}</details>"
-    return captioned(body, rows, caption, data)
+    return captioned(
+        body, rows, caption, download(rows[list(columns)].rename(columns=columns), caption) if data is None else data
+    )
 
 
-def figure(drawn: Any, rows: pd.DataFrame, caption: str, alt: str = "", data: Block | None = None) -> Block:
+def figure(
+    drawn: Any, rows: pd.DataFrame, caption: str, alt: str = "", data: Block | None = None, also: Iterable[str] = ()
+) -> Block:
     """A figure or its axes, with a caption, its sources' caveats and `rows` to download. Without rows it is nothing.
 
-    `data` replaces the download, for rows that are not ours to pass on.
+    The download has the columns that seaborn or `draw` plotted, and those in `also`.
+    `data` replaces it, for rows that are not ours to pass on.
     """
     whole = drawn if isinstance(drawn, Figure) else drawn.figure
     plt.close(whole)  # or the notebook would show it a second time
     if "label" in rows and rows.label.isna().any():
         caption += f" {rows.label.count()} of the {len(rows)} rows are drawn."
     alt = alt or str(whole.axes[0].get_label()) or caption
-    return picture(png(whole), rows, caption, alt, data) if len(rows) else Block()
+    if rows.empty:
+        return Block()
+    data = download(downloads.plotted(whole, rows, also), caption) if data is None else data
+    wide = png(whole)
+    phone.narrow(whole)
+    return picture(wide, rows, caption, alt, data, png(whole))
 
 
 def png(drawn: Figure) -> bytes:
@@ -154,9 +169,24 @@ def png(drawn: Figure) -> bytes:
     return file.getvalue()
 
 
-def picture(content: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None) -> Block:
-    image = f'<img src="data:image/png;base64,{base64.b64encode(content).decode()}" alt="{escape(alt)}">'
-    return captioned(image, rows, caption, data)
+def picture(
+    content: bytes, rows: pd.DataFrame, caption: str, alt: str, data: Block | None = None, narrow: bytes = b""
+) -> Block:
+    """On a phone it shows the `narrow` picture. Without one, it scrolls."""
+    wide, small = (f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in (content, narrow))
+    image = f'<img src="{wide}" alt="{escape(alt)}">'
+    if narrow:
+        source = f'<source media="(max-width: 600px)" srcset="{small}">'
+        return captioned(f"<picture>{source}{image}</picture>", rows, caption, data)
+    return captioned(f'<div class="study-scroll" tabindex="0">{image}</div>', rows, caption, data)
+
+
+def download(rows: pd.DataFrame, caption: str) -> Block:
+    """Named after the caption's first words."""
+    name = "-".join(re.findall(r"[a-z0-9]+", caption.partition(". ")[0].lower().replace("'s", ""))[:6]) or "data"
+    useful = rows.loc[:, (rows.notna() & (rows != "")).any().to_numpy()]
+    csv = base64.b64encode(export.to_csv(useful).encode()).decode()
+    return Block(f'<a download="{name}.csv" href="data:text/csv;base64,{csv}">Data (CSV)</a>')
 
 
 def captioned(markup: str, rows: pd.DataFrame, caption: str, data: Block | None = None) -> Block:
@@ -164,10 +194,7 @@ def captioned(markup: str, rows: pd.DataFrame, caption: str, data: Block | None 
 
 
 def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
-    if data is None:
-        useful = rows.loc[:, (rows.notna() & (rows != "")).any()]
-        csv = base64.b64encode(export.to_csv(useful).encode()).decode()
-        data = Block(f'<a download="data.csv" href="data:text/csv;base64,{csv}">Data (CSV)</a>')
+    data = download(rows, text) if data is None else data
     used = {
         source
         for column in ("source", "price_source")
@@ -175,8 +202,10 @@ def _caption(text: str, rows: pd.DataFrame, data: Block | None) -> str:
         for text in set(rows[column])
         for source in str(text).split(", ")
     }
-    caveats = [f"<li><b>{source_link(s).html}</b>: {escape(text)}</li>" for s, text in _caveats().items() if s in used]
-    listing = f'<ul class="study-caveats">{"".join(caveats)}</ul>' if caveats else ""
-    if len(caveats) > MOST_OPEN_CAVEATS:
-        listing = f"<details><summary>Caveats of its {len(caveats)} sources</summary>{listing}</details>"
-    return f"<figcaption><p>{escape(text)} {data.html}</p>{listing}</figcaption>"
+    cited = {source_link(source).html: caveat for source, caveat in _caveats().items() if source in used}
+    caveats = "".join(f"<li><b>{link}</b>: {escape(caveat)}</li>" for link, caveat in cited.items())
+    listing = f'<ul class="study-caveats">{caveats}</ul>' * bool(cited)
+    if len(cited) > MOST_OPEN_CAVEATS:
+        listing = f"<details><summary>Caveats of its sources</summary>{listing}</details>"
+    sources = f"From {', '.join(cited)}. " * bool(cited)
+    return f"<figcaption><p>{escape(text)} {sources}{data.html}</p>{listing}</figcaption>"

@@ -1,5 +1,6 @@
 """Rows and numbers as a reader would say them."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -98,6 +99,11 @@ def labelled(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**{name: labels(rows, part) for name, part in parts.items() if part in rows})
 
 
+def one_line(label: str) -> str:
+    """A dot plot's label, which was wrapped."""
+    return re.sub(r"\n(?=measured|imported|published|estimated)", " · ", label).replace("\n", " ")
+
+
 def times(ratio: float) -> str:
     return f"{readable(ratio)}x"
 
@@ -115,7 +121,14 @@ def span(values: Iterable[float]) -> str:
 
 
 def dollars(usd: float) -> str:
+    if 0 < usd < 0.01:
+        return f"{100 * usd:.2f} cents" if usd >= 1e-4 else "0.01 cents or less"
     return f"${usd:,.0f}" if usd >= 1000 else f"${usd:.2f}" if usd >= 0.1 else f"${usd:.{2 - _magnitude(usd)}f}"
+
+
+def list_prices(prices: pd.DataFrame) -> str:
+    """Names the prices of the five studies' chapters."""
+    return "your prices and " * bool((prices.origin == "imported").any()) + "the undated list prices of that time"
 
 
 def _magnitude(number: float) -> int:

@@ -11,10 +11,9 @@ from typing import Any
 
 from studylib import paths, studies
 from studylib.errors import StudyError, tell, writing
-from studylib.results.importing import NOTEBOOK_MIME
 from studylib.written import Written
 
-_ASSETS = ("_static", "_images", "_sphinx_design_static")  # folders that are the build's alone
+_ASSETS = ("_static", "_images", "_sphinx_design_static", "_downloads")  # folders that are the build's alone
 _BESIDE_PAGES = (".buildinfo", "objects.inv", "search.html", "searchindex.js")
 
 
@@ -74,7 +73,7 @@ def _stage(source: Path, notebooks: Path) -> None:
     import nbformat
     import yaml
 
-    from studylib.publishing import citations
+    from studylib.publishing import citations, pages
 
     shutil.copytree(paths.BOOK, source, copy_function=shutil.copyfile)
     source.chmod(0o755)  # an installed package may be read-only
@@ -84,19 +83,5 @@ def _stage(source: Path, notebooks: Path) -> None:
     contents["parts"][0]["chapters"] = [{"file": name} for name in studies.NOTEBOOKS if name != studies.FIRST_PAGE]
     (source / "_toc.yml").write_text(yaml.safe_dump(contents), "utf-8")
     for name in studies.NOTEBOOKS:
-        nbformat.write(_as_page(nbformat.read(notebooks / f"{name}.ipynb", 4)), source / f"{_page(name)}.ipynb")
-
-
-def _as_page(notebook: Any) -> Any:
-    """Folds the code, and lifts the answer to the top. The run's own paths, progress and warnings are dropped."""
-    notebook.metadata.pop("papermill", None)
-    title, *cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
-    notebook.cells = [title, *sorted(cells, key=lambda cell: "answer" not in cell.metadata.get("tags", []))]
-    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        cell.outputs = [
-            o for o in cell.outputs if o.get("name") != "stderr" and o.get("data", {}).get("text/html") != ""
-        ]
-        for output in cell.outputs:
-            output.get("data", {}).pop(NOTEBOOK_MIME, None)
-        cell.metadata = {"tags": list(dict.fromkeys([*cell.metadata.get("tags", []), "hide-input"]))}
-    return notebook
+        page = pages.as_page(name, nbformat.read(notebooks / f"{name}.ipynb", 4), source)
+        nbformat.write(page, source / f"{_page(name)}.ipynb")

@@ -8,6 +8,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from studylib import backends, paths, studies
@@ -47,17 +48,26 @@ on_kaggle.prepare({name!r}, {accelerator!r}, globals())"""
 
 
 def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, user: str | None) -> Path:
+    name = one_of("notebook", Path(name).stem, studies.EXPERIMENTS)
+    if user and not re.fullmatch(r"[\w-]+", user):
+        raise StudyError(f"--user cannot be {user!r}. Give the name in your Kaggle profile's address.")
+    text = notebook_text(name, accelerator, given)
+    slug = f"studylib-{name.replace('_', '-')}-{accelerator}"
+    folder = out / "kaggle" / f"{name}-{accelerator}"
+    metadata = json.dumps(_metadata(name, slug, accelerator, user), indent=2)
+    Written(out, folder, _from_the_release).replace({f"{name}.ipynb": text.encode(), METADATA: metadata.encode()})
+    return folder
+
+
+def notebook_text(name: str, accelerator: str, given: Mapping[str, object]) -> str:
     import nbformat
 
-    name = one_of("notebook", Path(name).stem, studies.EXPERIMENTS)
     one_of("accelerator", accelerator, DEVICES)
     on_tpu = backends.those(lambda backend: "tpu" in backend.accelerators)[0]
     forced = {"cpu": {"device": "cpu"}, "gpu": {}, "tpu": {"backend": on_tpu}}[accelerator]
     if clash := [p for p in ("device", "backend") if p in given and given[p] != forced.get(p, given[p])]:
         raise StudyError(f"--accelerator {accelerator} needs {clash[0]} {forced[clash[0]]}. Drop -p {clash[0]}.")
     one_of(f"device for --accelerator {accelerator}:", given.get("device", "auto"), DEVICES[accelerator])
-    if user and not re.fullmatch(r"[\w-]+", user):
-        raise StudyError(f"--user cannot be {user!r}. Give the name in your Kaggle profile's address.")
     for parameter in ("data", "weights"):
         if "/" in (path := str(given.get(parameter, ""))) and not path.startswith("/kaggle/"):
             tell(f"{path} is not carried. Attach it as a data set on Kaggle, and give its path there.")
@@ -73,7 +83,9 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
     position = next(n for n, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", []))
     declared = notebook.cells[position]
     for parameter in chosen:
-        declared.source = _with(declared.source, parameter, expressions.get(parameter, repr(options[parameter])))
+        declared.source = with_parameter(
+            declared.source, parameter, expressions.get(parameter, repr(options[parameter]))
+        )
     unpack = nbformat.v4.new_code_cell(_UNPACK.format(packed=_pack(name, files)))
     unpack.metadata.update({"_kg_hide-input": True, "jupyter": {"source_hidden": True}})
     prepare = nbformat.v4.new_code_cell(_PREPARE.format(name=name, accelerator=accelerator))
@@ -83,19 +95,14 @@ def export(name: str, accelerator: str, given: Mapping[str, object], out: Path, 
         raise StudyError(
             f"The notebook would have {size / 1e6:.1f} MB, and Kaggle takes under 1 MB. Carry smaller files."
         )
-
-    slug = f"studylib-{name.replace('_', '-')}-{accelerator}"
-    folder = out / "kaggle" / f"{name}-{accelerator}"
-    metadata = json.dumps(_metadata(name, slug, accelerator, user), indent=2)
-    Written(out, folder, _from_the_release).replace({f"{name}.ipynb": text.encode(), METADATA: metadata.encode()})
-    return folder
+    return text
 
 
 def _from_the_release(path: Path) -> bool:
     return bool(re.search(rb'# As exported:|"title": "studylib-', path.read_bytes()))
 
 
-def _with(source: str, parameter: str, expression: str) -> str:
+def with_parameter(source: str, parameter: str, expression: str) -> str:
     """The parameters' cell with one value replaced where it stands, so that a reader's edit of it takes effect."""
     lines, assignment = source.split("\n"), f"{parameter} = {expression}"
     for node in ast.parse(source).body:
@@ -152,4 +159,7 @@ def _pack(name: str, files: Mapping[str, bytes]) -> str:
         for member, content in {**contents, **files}.items():
             archive.writestr(zipfile.ZipInfo(member), content)
     # Compressed as a whole, the sources take half the room.
-    return base64.b64encode(lzma.compress(packed.getvalue())).decode()
+    return base64.b64encode(_compressed(packed.getvalue())).decode()
+
+
+_compressed = lru_cache(maxsize=2)(lzma.compress)  # the book packs the same files for each chapter

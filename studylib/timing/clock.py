@@ -44,11 +44,6 @@ class StepClock:
         self._check(window)
         return window
 
-    @property
-    def step_s(self) -> float:
-        """In the latest window."""
-        return self._latest_step_s[-1]
-
     def _check(self, window: Window) -> None:
         if not math.isfinite(self.loss):
             raise TrialFailed("diverged", f"The loss became {self.loss}. Try a lower learning rate.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from studylib import profiles
 from studylib.backends import backend_module
+from studylib.timing import turns
 from studylib.timing.windows import FEWEST_WINDOWS, OtherLoad, Window, within_epoch
 from studylib.trial import Trial
 
@@ -25,11 +26,18 @@ def measure(trial: Trial) -> dict[str, Any]:
         wanted = max(FEWEST_WINDOWS, min(math.ceil(calls * budget.total_s / seconds), int(calls * MOST_GROWTH)))
         return epoch(max(2, min(1 + wanted, fitter.most_calls)))
 
+    def turn(steps: int) -> Window:
+        ends = fitter.epoch(max(2, min(1 + steps // steps_a_call, fitter.most_calls)))
+        return Window(ends[-1] - ends[0], taken := (len(ends) - 1) * steps_a_call, taken)
+
     start = time.perf_counter()
     last = epoch(2)
     compile_s, load = time.perf_counter() - start, OtherLoad()
     windows: list[Window] = []
-    while len(windows) < FEWEST_WINDOWS or sum(window.seconds for window in windows) < budget.total_s / 2:
-        windows += (last := longer_epoch(last))
+    if "turns" in trial.paths:
+        windows = turns.served(trial, turn, steps_a_call)
+    else:
+        while len(windows) < FEWEST_WINDOWS or sum(window.seconds for window in windows) < budget.total_s / 2:
+            windows += (last := longer_epoch(last))
     ran = {"parameters": fitter.parameters, "precision": fitter.precision, "xla": fitter.xla}
     return ran | fitter.facts | {"compile_s": compile_s, "windows": windows, "other_load": load.share()}

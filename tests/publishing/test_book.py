@@ -5,15 +5,25 @@ import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
+import pandas as pd
+import papermill
 import pytest
 from helpers import ROOT, text_of
 
 import studylib
 from studylib import studies
+from studylib.catalogue import prices
 from studylib.results import table
+from studylib.studies.today import rows as today
 
 pytestmark = pytest.mark.slow
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+# A figure is drawn at 140 dots an inch, so 8-point text keeps 10 pixels while a dot is 0.64 of one or more.
+FITS_A_PHONE = """
+    [...document.querySelectorAll('.study-table')].every(t => t.scrollWidth <= t.parentNode.clientWidth + 1)
+    && [...document.querySelectorAll('.study-figure img')].every(i => i.width >= 0.6 * i.naturalWidth)"""
 
 
 def without_code(page):
@@ -91,7 +101,55 @@ def test_every_page_loads_offline_in_a_browser(smoke_book):
                     faults.append(f"{page.name} links to {address}")
             assert tab.evaluate("[...document.querySelectorAll('article img')].every(i => i.naturalWidth && i.alt)")
             assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.name} is too wide"
+            assert tab.evaluate(FITS_A_PHONE), f"a table or figure of {page.name} needs scrolling, or is shrunk"
         tab.goto((smoke_book / "html" / "method.html").as_uri())
         numerator, denominator = (part.bounding_box() for part in tab.locator("mfrac >> nth=0").locator("> *").all())
         assert numerator["y"] < denominator["y"]
     assert not faults
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
+def test_the_first_pages_controls_and_downloads_work_offline(smoke_book):
+    from playwright.sync_api import sync_playwright
+
+    known = today.best_known(prices.load()).set_index(today.KEYS)
+    h100 = known.loc["BERT-base", "H100-SXM", 1, True]
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=CHROMIUM).new_context(offline=True).new_page()
+        tab.goto((smoke_book / "html" / "index.html").as_uri())
+
+        def cells(device):
+            lines = tab.locator(".study-chooser tbody tr").all_inner_texts()
+            return next(line.split("\t") for line in lines if line.startswith(f"{device}\t"))
+
+        tab.get_by_label("Workload").select_option("BERT-base")
+        tab.get_by_label("Millions of sequences").fill(str(h100.rate * 3600 * 20 / 1e6))
+        in_time, time, cost, priced, origin = cells("H100-SXM")[1:]
+        assert (in_time, time, origin) == ("yes", "20 hours (18 to 22)", "published")
+        assert (cost.split()[0], priced) == (f"${20 * h100.usd_per_hour:.0f}", f"{h100.provider} {h100.price_date}")
+        tab.get_by_label("Deadline").select_option("an hour")
+        assert (cells("H100-SXM")[1], "No priced device" in tab.inner_text(".study-chooser p")) == ("no", True)
+        tab.get_by_label("Workload").select_option("Llama 8B with LoRA")
+        assert cells("TPU v5e")[1] == "does not fit"
+        with tab.expect_download() as arriving:
+            tab.locator("#at-what-cost a[download]").click()
+        assert arriving.value.suggested_filename == "findings-rent-on-demand-with-the-host.csv"
+        assert list(pd.read_csv(arriving.value.path()))[:4] == ["label", "cost_usd", "cost_usd_low", "cost_usd_high"]
+
+
+def test_a_page_names_each_download_apart_and_gives_each_caveat_once(smoke_book):
+    for page in pages(smoke_book):
+        for pattern in (r'download="([^"]+\.csv)"', r"<li><b><a [^>]*>([\w-]+)</a></b>:"):
+            found = re.findall(pattern, page.read_text())
+            assert len(found) == len(set(found)), page
+    assert (smoke_book / "html" / "mixed_precision.html").read_text().count("Purchase prices are undated and") == 1
+
+
+def test_a_chapter_hands_over_a_notebook_that_runs(smoke_book, tmp_path):
+    page = (smoke_book / "html" / "mixed_precision.html").read_text()
+    own, for_kaggle = (smoke_book / "html" / link for link in re.findall(r'href="(_downloads/[^"]+)"', page))
+    assert "profile = 'smoke'" in nbformat.read(own, 4).cells[1].source
+    assert "on_kaggle.prepare('mixed_precision', 'gpu'" in for_kaggle.read_text()
+    given = {"out": str(smoke_book), "train": False}
+    executed = papermill.execute_notebook(own, None, given, cwd=tmp_path, progress_bar=False)
+    assert "the speed of float32 (measured)" in str(executed.cells)

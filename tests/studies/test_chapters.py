@@ -89,9 +89,10 @@ def download(page, column):
         ("paradnn", "Tesla T4 fp32 8,000 200 40 measured"),
         ("paradnn", "0.00 ±0.00 1.00 ±0.00 1 12 measured"),
         ("your_model", "That is 2x a plain model.fit at batch 32, which makes 1,000"),
-        ("your_model", "Train on Tesla T4 (5 minutes;"),
+        ("your_model", "Train on Tesla T4 (this machine): 5 minutes,"),
         ("claims", "Speed over float32, claimed about 2: undecided . ? 2.5 (2.38 to"),
         ("findings", "about $0.70 if rented"),
+        ("today", "ResNet-50 RTX 4090 448 1,301 images"),
     ],
 )
 def test_a_chapter_shows_the_values_of_its_store(markup, name, shown):
@@ -102,15 +103,13 @@ def test_the_fits_worked_on_the_page_give_the_known_answers(markup):
     ours = download(markup("mixed_precision"), "fitted_speedup").query("origin == 'measured'")
     assert list(ours.fitted_speedup) == pytest.approx([1, 1 / 0.55, 1 / 0.325], rel=1e-4)
     weights = download(markup("paradnn"), "on").query("on == 'Tesla T4 (measured)'")
-    assert list(weights.weight) == pytest.approx([0, 1, 0, 0, 0], abs=1e-9)
+    assert list(weights.weight_in_standard_deviations) == pytest.approx([0, 1, 0, 0, 0], abs=1e-9)
     energy = download(markup("mixed_precision"), "wh_per_epoch").query("origin == 'measured'")
     assert list(energy.wh_per_epoch) == pytest.approx([60 * 1_281_167 / 250 / 3600])
 
 
-def test_a_scaling_figures_download_holds_only_runs_that_were_made(markup):
+def test_a_download_holds_what_its_figure_plots_and_no_more(markup):
     ours = download(markup("mixed_precision"), "fitted_speedup").query("origin == 'measured'")
-    assert list(ours.n_devices) == [1, 2, 4]
-    assert list(ours.examples_per_second) == pytest.approx([250, 250 / 0.55, 250 / 0.325])
-    mlperf = download(markup("tpu_vs_v100"), "runs_an_hour")
-    assert "examples_per_second" not in mlperf
-    assert list(mlperf.query("n_devices == 1").minutes) == [301.5, 183.4]
+    assert set(ours) == {"label", "n_replicas", "speedup", "fitted_speedup", "origin", "source", "unstable"}
+    assert list(ours.n_replicas) == [1, 2, 4]
+    assert list(ours.speedup) == pytest.approx([1, 1 / 0.55, 1 / 0.325])

@@ -25,7 +25,9 @@ PRIORS = {
     "traffic: fused, but training": (1.8, 0.1),  # in effect assumed: torch.compile's only runs are of inference
     "instructions: fused by a compiler": (0.4, 0.5),
     "step: network": (1, 1),
-    "step: hop": (1, 1),
+    "step: hop": (1, 0.3),
+    "step: hop, PCIe": (1, 1),
+    "step: hop, network": (1, 1),
     "step: feeding": (1, 1.5),
     "traffic: dense": (1.3, 0.15),
     "traffic: fast memory": (1.3, 0.25),

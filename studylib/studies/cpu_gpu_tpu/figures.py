@@ -8,6 +8,7 @@ from studylib.analysis.speedups import feeding_shares
 from studylib.drawing import sections, words
 from studylib.drawing.show import Block, say
 from studylib.models.catalogue import title
+from studylib.prediction.own_runs import ASSUMED_NOISE
 from studylib.studies.cpu_gpu_tpu import FEW_PREDICTIONS, NETWORKS, STUDY_BATCHES
 from studylib.studies.lab import Study
 
@@ -31,10 +32,12 @@ def answer(study: Study) -> Block:
         for d in ("p100", "xeon-8163")
     )
     needed = break_even_speedup(study.prices, "tpu-v3-8", "p100")
+    outcome = f"it is the {'cheaper' if over_gpu > needed else 'dearer'} of the two"
+    outcome = "the two tie" if 1 / ASSUMED_NOISE < over_gpu / needed < ASSUMED_NOISE else outcome
     theirs = say(
-        f"On ResNet-50 at batch 128 (published), a TPU v3 board is {words.times(over_cpu)} a 12-core Xeon and",
-        f"{words.times(over_gpu)} a P100. It costs {words.times(needed)} as much an hour as the P100, so it is the",
-        f"{'cheaper' if over_gpu > needed else 'dearer'} of the two.",
+        f"In wang2020's ResNet-50 at batch 128 (published), a TPU v3 board is {words.times(over_cpu)} a 12-core",
+        f"Xeon and {words.times(over_gpu)} a P100. At {words.list_prices(study.prices)} it costs {words.times(needed)}",
+        f"as much an hour as the P100, so {outcome}.",
     )
     shares = input_shares(study).sort_values("batch_size").drop_duplicates(["source", "device", "data"], keep="last")
     ours = (

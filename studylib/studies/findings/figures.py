@@ -3,7 +3,7 @@
 import pandas as pd
 
 from studylib import studies
-from studylib.analysis.money import break_even_speedup, rental_cost
+from studylib.analysis.money import rental_cost
 from studylib.analysis.repeats import RATE
 from studylib.drawing import show, words
 from studylib.drawing.show import Block, link, note
@@ -12,6 +12,7 @@ from studylib.running.workers import Workers
 from studylib.studies import bridge
 from studylib.studies.lab import Study
 from studylib.studies.paradnn import summary
+from studylib.studies.today import figures as today
 
 MOST_LISTED = 500
 IMAGES = 1_000_000
@@ -36,40 +37,14 @@ def provenance(study: Study) -> Block:
 
 
 def answer(study: Study) -> Block:
-    """A sentence for each kind of work."""
-    rows = resnet_costs(study)
-    rented = rows[rows.device_kind != "cpu"].dropna(subset="on_demand_usd")
-    fastest, cheapest, cpus = rows.iloc[0], rented.loc[rented.on_demand_usd.idxmin()], rows[rows.device_kind == "cpu"]
-    cpu = cpus.sort_values("origin", key=lambda origin: origin == "published", kind="stable").iloc[0]
-    rival = "" if cheapest.name == fastest.name else f" The {words.device(cheapest)}, at {_time_and_cost(cheapest)},"
-    found = summary.statistics()
-    by_kind = {
-        "Image networks": (
-            f"The {words.device(fastest)} is fastest: it trains ResNet-50 on {IMAGES:,} images in "
-            f"{_time_and_cost(fastest)}.{rival or ' It'} is the cheapest accelerator to rent for that."
-        ),
-        "On a CPU": f"The {words.device(cpu)} needs {_time_and_cost(cpu)}.",
-        "Fully connected networks": (
-            f"A TPU v2 board is {words.times(found['speedup_at_smallest_batch'])} as fast as a V100 at the smallest "
-            f"batch and {words.times(found['speedup_at_largest_batch'])} at the largest (published), for "
-            f"{words.times(break_even_speedup(study.prices, 'tpu-v2-8', 'v100'))} the rent. Take the larger figure "
-            "as a best case: slow input may have held the V100 back."
-        ),
-    }
-    page = sum((show.point(kind, text) for kind, text in by_kind.items()), Block())
-    own = "studylib advise measures it, and ranks every device by time, cost and energy."
-    return show.answer(page + show.point("Your own model", own))
+    own = "studylib estimate says whether it fits and how fast it runs, and studylib advise what it costs and where."
+    return show.answer(today.by_workload(study) + show.point("Your own model", own))
 
 
 def resnet_costs(study: Study) -> pd.DataFrame:
     rows = bridge.bridge_rows(study.chapter(BRIDGE_CHAPTER))
     seconds = IMAGES / rows[RATE]
     return rental_cost(rows, study.prices.query("kind == 'on_demand_hour'"), seconds).assign(seconds=seconds)
-
-
-def _time_and_cost(row: pd.Series) -> str:
-    rent = f", or about {words.dollars(row.on_demand_usd)} in rent" if pd.notna(row.on_demand_usd) else ""
-    return f"{words.duration(row.seconds)} ({row.origin}{', unstable' * bool(row.unstable)}){rent}"
 
 
 def by_model() -> Block:

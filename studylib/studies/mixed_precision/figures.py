@@ -21,7 +21,7 @@ def answer(study: Study) -> Block:
     theirs = say(
         f"Mixed precision, with the larger batch that it allows, trains ResNet-50 {words.span(gains.speedup[~old])}",
         f"as fast on cards with tensor cores, and {words.span(gains.speedup[old])} on the",
-        f"{words.listing(words.labels(gains[old], 'card'))}, which has none (published).",
+        f"{words.listing(words.labels(gains[old], 'card'))}, which has none (published, in Lambda's PyTorch tables).",
     )
     ours = precision_gains(study.task("throughput")).sort_values("recorded_at")
     last_model = ours.workload == ours.groupby(["source", "device"]).workload.transform("last")

@@ -6,6 +6,7 @@ from studylib.analysis import to_target
 from studylib.analysis.money import rental_cost
 from studylib.drawing import sections, words
 from studylib.drawing.show import Block, note, say
+from studylib.prediction.own_runs import ASSUMED_NOISE
 from studylib.results import published
 from studylib.studies.lab import Study
 from studylib.studies.tpu_vs_v100 import STUDY_TARGET_LOSS
@@ -31,12 +32,16 @@ def set_ups(study: Study) -> pd.DataFrame:
 
 
 def answer(study: Study) -> Block:
-    cheapest, *_, dearest = one_host_costs(study).to_dict("records")
+    cheapest, *others = one_host_costs(study).to_dict("records")
+    dearest = others[-1]
+    tied = [words.device(row) for row in others if row["on_demand_usd"] < ASSUMED_NOISE * cheapest["on_demand_usd"]]
     theirs = say(
-        f"On MLPerf's ResNet-50 (published), {words.device(cheapest)} is the cheapest way to the target:",
+        f"In MLPerf v0.5's ResNet-50 of 2018 (published), at {words.list_prices(study.prices)},",
+        f"{words.device(cheapest)} is the cheapest way to the target:",
         f"{words.dollars(cheapest['on_demand_usd'])} and {words.duration(cheapest['minutes'] * 60)}, against",
         f"{words.dollars(dearest['on_demand_usd'])} and {words.duration(dearest['minutes'] * 60)}",
         f"on {words.device(dearest)}.",
+        f"It ties with {words.listing(tied)}." * bool(tied),
     )
     return study.ordered(_our_answer(set_ups(study)), theirs)
 

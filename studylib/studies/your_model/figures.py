@@ -44,29 +44,11 @@ def ranking_tables(found: Advice | None) -> Block:
 def trust() -> Block:
     found = json.loads((paths.SUMMARY / "prediction.json").read_text())
     fits = pd.DataFrame(found["fc"]).assign(origin="estimated")
-    fits = fits.assign(
-        met=fits.error <= fits.target,
-        **{name: 100 * fits[name] for name in ("target", "error", "log_linear_error", "coverage")},
-    )
+    shares = ("error", "error_with_more_runs", "log_linear_error", "coverage")
     columns = {
         "fitted_on": "Fitted on 40 runs of", "held_out": "Runs held out", "error": "Mean error (%)",
-        "target": "Target (%)", "met": "Met", "log_linear_error": "A log-linear fit's (%)",
-        "coverage": "Within the 90% interval (%)",
+        "log_linear_error": "A log-linear fit's (%)", "coverage": "Within the 90% interval (%)",
+        "more_runs": "With more runs", "error_with_more_runs": "Their error (%)",
     }  # fmt: skip
-    missed = fits[~fits.met]
-    return show.table(
-        fits,
-        columns,
-        "FC models never used for fitting: medians over ten seeded draws, by benchmarks/prediction.py.",
-    ) + say(
-        *(
-            f"The target is missed on {row.fitted_on}. Fitted on {row.more_runs:.0f} of its runs, the error "
-            f"is {row.error_with_more_runs:.1%}: "
-            + (
-                "so 40 runs are too few for its noise and irregularities."
-                if 100 * row.error_with_more_runs <= row.target
-                else "so the gap lies in noise, or in effects that the terms lack."
-            )
-            for row in missed.itertuples()
-        )
-    )
+    caption = "FC models never used for fitting: medians over ten seeded draws, by benchmarks/prediction.py."
+    return show.table(fits.assign(**{name: 100 * fits[name] for name in shares}), columns, caption)

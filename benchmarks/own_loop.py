@@ -1,0 +1,106 @@
+"""Our step, and what `advise` finds, against each framework's usual loop: `python benchmarks/own_loop.py`.
+
+`make bench` runs this too. The two sides take turns, as in `studylib compare`.
+"""
+
+import json
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from recording import about_this_run, save, save_option
+
+import studylib
+from studylib.advice.search import KERAS_BATCH
+from studylib.analysis.repeats import PYTORCH_SETTINGS
+from studylib.analysis.speedups import geometric_mean
+from studylib.backends import always_compiles
+from studylib.comparing import live, rule
+from studylib.models import tuning
+from studylib.running.bench import LocalBench
+from studylib.running.sweep import Target
+from studylib.trial import Trial
+
+Case = tuple[str, dict[str, Any], int]
+IN_KERAS: dict[str, Case] = {
+    "Small FC": ("fc", {"layers": 4, "nodes": 32}, 64),
+    "Large FC": ("fc", {"layers": 4, "nodes": 1024}, 512),
+    "Widest FC": ("fc", {"layers": 2, "nodes": 2048}, 4096),
+    "Small CNN": ("small_cnn", {}, 128),
+    "Large CNN": ("cnn", {"filters": 32, "blocks": 2, "image": 96}, 16),
+    "Small RNN": ("rnn", {"length": 30}, 64),
+    "Large RNN": ("rnn", {"layers": 2, "embedding": 400, "length": 30, "vocabulary": 1024}, 32),
+    "ResNet-50": ("resnet50", {}, 4),
+    "Transformer": ("transformer", {"layers": 2, "embedding": 256, "length": 32, "vocabulary": 8000}, 16),
+}
+CASES = IN_KERAS | {
+    "ResNet-18, PyTorch": ("timm:resnet18", {"image": 64}, 32),
+    "MobileNetV3, PyTorch": ("torchvision:mobilenet_v3_small", {"image": 96}, 32),
+    "ViT-Tiny, PyTorch": ("timm:vit_tiny_patch16_224", {}, 4),
+}
+TUNED = ("Small FC", "Large FC", "Small CNN", "Small RNN", "ResNet-18, PyTorch")
+BUDGET_S = 60
+
+
+def usual_loop(trial: Trial) -> Trial:
+    return replace(trial, task="fit", xla=False)
+
+
+def over(bench: LocalBench, loop: Trial, ours: Trial, pairs: int) -> dict[str, float]:
+    ratios = [
+        rule.middle([math.log(b / a) for a, b in live.in_turns(bench, [loop, ours], math.inf).turns])
+        for _ in range(pairs)
+    ]
+    return {"ratio": math.exp(np.mean(ratios)), "ratio_low": math.exp(min(ratios)), "ratio_high": math.exp(max(ratios))}
+
+
+def advised(trial: Trial, model: str, knobs: dict[str, Any]) -> Trial:
+    """The loop that `advise` prints, from a search in an empty folder."""
+    with tempfile.TemporaryDirectory() as out:
+        found = studylib.advise(model, 10**5, 1, knobs=knobs, budget=BUDGET_S, out=out)
+        here = found.query("origin == 'measured'").iloc[0].dropna()
+        fits = studylib.read_results("measured", out=out).query("task == 'fit' and batch_size == @here.batch_size")
+    fused = int(fits.steps_per_execution.max()) if here.gain_over_fit > 1 else 1
+    settings = tuning.settings({name: here[name] for name in PYTORCH_SETTINGS if here.get(name)})
+    return replace(
+        trial, batch_size=int(here.batch_size), precision=here.precision, backend=here.backend, tuning=settings,
+        xla=bool(here.xla) or always_compiles(here.backend), steps_per_execution=fused,
+    )  # fmt: skip
+
+
+def measure(bench: LocalBench, pairs: int) -> dict[str, Any]:
+    cpu, models = Target(*bench.hardware.choose("cpu", None), "quick"), []
+    for name, (model, knobs, batch) in CASES.items():
+        trial = cpu.any_model(model, knobs, batch_size=batch)
+        found: dict[str, Any] = {"name": name, "batch_size": batch} | over(bench, usual_loop(trial), trial, pairs)
+        if name in TUNED:
+            plain = replace(usual_loop(trial), batch_size=KERAS_BATCH)
+            best = advised(plain, model, knobs)
+            found["tuned"] = over(bench, plain, best, pairs) | {"batch_size": best.batch_size, "backend": best.backend}
+        click.echo(json.dumps(found), err=True)
+        models.append(found)
+    return {
+        "worst_vs_own_loop": min(model["ratio"] for model in models),
+        "tuned_gain": geometric_mean(model["tuned"]["ratio"] for model in models if "tuned" in model),
+        "pairs": pairs,
+        "models": models,
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--pairs", type=click.IntRange(1), default=3, show_default=True, help="Of processes, for each ratio.")
+@save_option
+def main(pairs: int, to_book: bool) -> None:
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        found = about_this_run(bench) | measure(bench, pairs)
+    if to_book:
+        save("own_loop", found)
+    click.echo(json.dumps({name: found[name] for name in ("worst_vs_own_loop", "tuned_gain")}))
+
+
+if __name__ == "__main__":
+    main()

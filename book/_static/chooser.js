@@ -1,0 +1,79 @@
+// The first page's controls. The rows come from studylib/studies/findings/chooser.py.
+document.addEventListener("DOMContentLoaded", () => {
+  const chooser = document.querySelector(".study-chooser");
+  if (!chooser) return;
+  const { rows, millions } = JSON.parse(chooser.dataset.known);
+  const form = chooser.querySelector("form");
+  const { workload, size, deadline } = form.elements;
+
+  const rough = (number) => number.toLocaleString("en", { maximumSignificantDigits: 2 });
+  const dollars = (usd) => (usd < 0.01 ? "under $0.01" : usd < 10 ? `$${usd.toFixed(2)}` : `$${Math.round(usd).toLocaleString("en")}`);
+  const name = (plan) => (plan.n_devices > 1 ? `${plan.n_devices} x ` : "") + plan.device_name;
+
+  function duration([hours, least, most]) {
+    const [unit, each] = hours >= 48 ? ["days", 24] : hours >= 1.5 ? ["hours", 1] : ["minutes", 1 / 60];
+    return `${rough(hours / each)} ${unit} (${rough(least / each)} to ${rough(most / each)})`;
+  }
+
+  function planned(row) {
+    const hours = row.rate && [row.rate, row.high, row.low].map((rate) => (size.valueAsNumber * 1e6) / rate / 3600);
+    const cost = hours && row.usd_per_hour !== null && hours.map((each) => each * row.usd_per_hour);
+    const inTime = !hours ? "does not fit" : hours[2] <= deadline.value ? "yes" : hours[1] <= deadline.value ? "maybe" : "no";
+    return { ...row, hours, cost, inTime };
+  }
+
+  function answer(plans) {
+    const able = plans.filter((plan) => plan.cost && plan.inTime === "yes");
+    if (!able.length) return "No priced device surely ends in time. Allow longer, or use more than eight cards.";
+    const [best] = able;
+    const rivals = able.filter((plan) => plan.device_name !== best.device_name && plan.cost[1] <= best.cost[2]);
+    const tie = rivals.length ? ` Its range overlaps those of: ${[...new Set(rivals.map((plan) => plan.device_name))].join(", ")}.` : "";
+    return `Cheapest that surely ends in time: ${name(best)}, for ${dollars(best.cost[0])} (${best.origin}).${tie}`;
+  }
+
+  const columns = {
+    Device: name,
+    "In time": (plan) => plan.inTime,
+    Time: (plan) => (plan.hours ? duration(plan.hours) : ""),
+    Cost: ({ cost }) => (cost ? `${dollars(cost[0])} (${dollars(cost[1])} to ${dollars(cost[2])})` : ""),
+    Priced: (plan) => `${plan.provider} ${plan.price_date}`.trim() || "no rent known",
+    Origin: (plan) => plan.origin,
+  };
+
+  function draw() {
+    const table = chooser.querySelector("table");
+    const status = chooser.querySelector("[role=status]");
+    table.replaceChildren();
+    if (!(size.valueAsNumber > 0)) {
+      status.textContent = "Give the job's size, as a number above 0.";
+      return;
+    }
+    const order = (plan) => (plan.cost ? plan.cost[0] : Number.MAX_VALUE);
+    const plans = rows.filter((row) => row.workload === workload.value).map(planned);
+    plans.sort((a, b) => order(a) - order(b) || (b.rate ?? 0) - (a.rate ?? 0));
+    status.textContent = answer(plans);
+    const heads = table.createTHead().insertRow();
+    const body = table.createTBody();
+    for (const heading in columns) heads.appendChild(document.createElement("th")).textContent = heading;
+    for (const plan of plans) {
+      const line = body.insertRow();
+      line.dataset.inTime = plan.inTime;
+      for (const [heading, text] of Object.entries(columns)) {
+        Object.assign(line.insertCell(), { textContent: text(plan) }).dataset.heading = heading;
+      }
+    }
+  }
+
+  let unit;
+  function update() {
+    const chosen = rows.find((row) => row.workload === workload.value).unit;
+    if (chosen !== unit) size.value = millions[(unit = chosen)];
+    chooser.querySelector("[data-unit]").textContent = unit;
+    draw();
+  }
+
+  form.addEventListener("input", update);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  chooser.hidden = false;
+  update();
+});

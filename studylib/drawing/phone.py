@@ -1,0 +1,30 @@
+"""A figure laid out again for a phone, so that its text keeps its size."""
+
+import textwrap
+
+from matplotlib.figure import Figure
+
+from studylib.drawing.words import one_line
+
+WIDTH_IN = 3.5
+LONGEST_TICK, LONGEST_LINE = 22, 44  # characters
+
+
+def narrow(figure: Figure) -> None:
+    """In place. Long labels of a dot plot move from beside their dots to above them."""
+    figure.set_figwidth(WIDTH_IN)
+    for ax in figure.axes:
+        ticks = [(tick.get_position()[1], tick.get_text()) for tick in ax.get_yticklabels()]
+        if any(len(line) > LONGEST_TICK for _, text in ticks for line in text.splitlines()):
+            ax.tick_params(axis="y", labelleft=False)
+            wrapped = [(y, textwrap.fill(one_line(text), LONGEST_LINE + 2)) for y, text in ticks]
+            for y, text in wrapped:
+                ax.annotate(text, (0, y), (2, 13), ax.get_yaxis_transform(), "offset points", fontsize=8.5, va="bottom")
+            lines = 1 + max(text.count("\n") for _, text in wrapped)
+            ax.set_ylim(max(y for y, _ in ticks) + 0.3, min(y for y, _ in ticks) - 1)
+            figure.set_figheight(0.9 + (0.36 + 0.15 * lines) * len(ticks))
+        ax.set(title=textwrap.fill(ax.get_title(), LONGEST_LINE - 8), xlabel=textwrap.fill(ax.get_xlabel(), 32))
+        if legend := ax.get_legend():
+            for entry in legend.get_texts():
+                entry.set_text(textwrap.fill(entry.get_text(), LONGEST_LINE - 6))
+                figure.set_figheight(figure.get_figheight() + 0.15 * entry.get_text().count("\n"))

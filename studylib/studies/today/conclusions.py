@@ -1,0 +1,56 @@
+"""The old studies' conclusions, put to today's accelerators by the claims' own rule."""
+
+import pandas as pd
+
+from studylib.analysis.verdicts import Rule, about, above, below, part_verdict
+from studylib.catalogue import offers
+from studylib.drawing import show, words
+from studylib.drawing.show import Block
+from studylib.studies.today import rows as today
+
+
+def _tests(prices: pd.DataFrame) -> list[tuple[str, str, str, Rule, pd.DataFrame]]:
+    """Each conclusion with its claim, its quantity, its rule and a `ratio` for each device and workload."""
+    known = today.best_known(prices)
+    one = known.query("half and n_devices == 1")
+    h100, scaling = one[one.device_name == "H100-SXM"], today.scaling()
+    rented = today.job_costs(known, 1)
+    cheapest_gpu = rented[rented.device_kind == "gpu"].sort_values("cost_usd").drop_duplicates("workload")
+    bought = {offer.variant.name: offer.usd for offer in offers.purchases(prices) if offer.cards == 1}
+    priced = one.assign(a_dollar=one.rate / one.device_name.map(bought))
+    return [
+        ("mixed-1", "Mixed precision about doubles a GPU's speed.", "Half over TF32 or float32", about(2),
+         today.precision_gains().query("device_kind == 'gpu'")),
+        ("mixed-5", "Data-centre cards scale almost linearly.", "Eight cards over one", above(6.4),
+         scaling.query("device_kind == 'gpu' and not is_consumer")),
+        ("mixed-5", "Gaming cards scale poorly.", "Eight cards over one", below(6.4), scaling.query("is_consumer")),
+        ("mixed-7", "Gaming cards give the most speed for their price.", "Speed a dollar of purchase over the H100's",
+         above(1), today.divided(priced[priced.is_consumer], priced.loc[h100.index], ["workload"], "a_dollar")),
+        ("", "A gaming card is nearly as fast as the data-centre one.", "Speed over the H100's", above(0.67),
+         today.divided(one[one.is_consumer], h100, ["workload"])),
+        ("", "A TPU is the cheapest to rent.", "Cost over the cheapest GPU's", below(1),
+         today.divided(rented[rented.device_kind == "tpu"], cheapest_gpu, ["workload"], "cost_usd")),
+    ]  # fmt: skip
+
+
+def judged(prices: pd.DataFrame) -> pd.DataFrame:
+    """A row for each conclusion: by cited runs alone where there are any, and else by estimates."""
+    found = []
+    for claim, text, quantity, rule, ratios in _tests(prices):
+        cited = ratios[ratios.origin == "published"]
+        used = cited if len(cited) else ratios
+        outcomes = list(map(rule.outcome, used.ratio_low, used.ratio_high))
+        found.append(
+            {
+                "conclusion": text, "claim": claim, "verdict": part_verdict(outcomes),
+                "test": f"{quantity}, {rule.text}", "found": words.span(used.ratio) if len(used) else "",
+                "on": words.listing(used.device_name), "origin": "published" if len(cited) else "estimated",
+                "source": ", ".join(used.source.unique()) * bool(len(cited)),
+            }
+        )  # fmt: skip
+    return pd.DataFrame(found)
+
+
+def table(prices: pd.DataFrame) -> Block:
+    columns = show.headings("conclusion", "verdict", "test", "found", "on")
+    return show.table(judged(prices), columns, "The old conclusions on today's hardware, by the rule for claims.")

@@ -1,0 +1,31 @@
+"""Real workers in turns. The differences are many times any noise, so no machine is too slow for these."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import TINY_FC, json_lines, studylib
+
+from studylib.comparing import live
+
+
+@pytest.mark.slow
+def test_a_slower_model_fails_the_gate(tmp_path):
+    sides = "--a", "nodes=16", "--b", "nodes=2048", "--b", "backend=jax", "--set", "input_units=16"
+    done = studylib("compare", "fc", *sides, "--budget", 1, "--fail-if-slower", 10, "--json", expect=1, cwd=tmp_path)
+    (row,) = json_lines(done.stdout)
+    assert (row["verdict"], row["method"], row["differs"]) == ("slower", live.IN_TURNS, "nodes, backend")
+    assert row["low"] < row["speedup"] < row["high"] < 0.5
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_side_that_fails_is_named_and_the_other_is_let_go(bench, cpu):
+    trial = cpu.trial("fc", TINY_FC)
+    with pytest.raises(live.SideFailed, match=r"^B could not be timed \(unsupported\)"):
+        live.compared(bench, trial, replace(trial, precision="tf32"), deadline=0)
+
+
+def test_sides_that_do_not_fit_together_take_turns_as_whole_processes(bench, cpu, monkeypatch):
+    real, full = bench.try_out, {"status": "oom", "reason": "The card is full."}
+    monkeypatch.setattr(bench, "try_out", lambda trial, is_second=False: full if is_second else real(trial))
+    found = live.compared(bench, cpu.trial("fc", TINY_FC, batch_size=1), cpu.trial("fc", TINY_FC, batch_size=512), 0)
+    assert (found.method, found.judgement.verdict) == (live.APART, "faster")

@@ -1,0 +1,94 @@
+"""The stopping rule on made-up ratios, and folders of made-up records."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import MACHINE, invoked, json_lines, record
+
+from studylib.comparing import live, rule
+from studylib.results.store import Store
+
+
+def verdicts(speedup, between, most_pairs, comparisons=600):
+    rng, found = np.random.default_rng(0), Counter()
+    for _ in range(comparisons):
+        pairs, early = [], None
+        while not early and len(pairs) < most_pairs:
+            pairs.append(rng.normal(math.log(speedup) + rng.normal(0, between), 0.06, 10))
+            early = rule.sure_already(pairs)
+        found[(early or rule.judged(pairs)).verdict] += 1 / comparisons
+        found["pairs"] += len(pairs) / comparisons
+    return found
+
+
+@pytest.mark.parametrize(("between", "most_pairs"), [(0.02, 1), (0.05, 2), (0.02, 6), (0.15, 22)])
+def test_looking_early_does_not_inflate_false_alarms(between, most_pairs):
+    found = verdicts(1, between, most_pairs)
+    assert found["faster"] + found["slower"] < 0.05
+
+
+def test_a_real_difference_is_found_early_and_never_called_the_same():
+    found = verdicts(0.9, 0.02, 22)
+    assert (found["slower"] > 0.97, found["pairs"] < 8, found["same"] < 0.005) == (True, True, True)
+    assert verdicts(1, 0.01, 22)["same"] > 0.95
+    assert verdicts(1, 0.3, 6)["undecided"] > 0.9
+
+
+def test_neither_side_always_goes_first():
+    order = []
+    sides = [lambda: order.append("A") or 1.0, lambda: order.append("B") or 2.0]
+    assert live.take_turns(sides, lambda turns: turns == 4) == [(1, 2)] * 4
+    assert "".join(order) == "ABBAABBA"
+
+
+def test_two_folders_are_compared_by_workload_and_name_what_differed(tmp_path):
+    def store(name, rates, keras="3", **more):
+        for batch, rate in rates.items():
+            for repeat, wobble in enumerate((0.995, 1, 1.005, 1)):
+                made = record(rate * wobble, batch_size=batch, repeat=repeat, **more)
+                Store(tmp_path / name / "results").append(made | {"software": made["software"] | {"keras": keras}})
+        return tmp_path / name
+
+    before = store("before", {8: 100, 16: 200, 32: 300, 64: 400})
+    after = store("after", {8: 100, 16: 160, 32: 360, 128: 1}, "4", machine=replace(MACHINE, cpu_cores=4))
+    rows = json_lines(invoked("compare", before, after, "--json").stdout)
+    assert [(row["batch_size"], round(row["speedup"], 3), row["verdict"]) for row in rows] == [
+        (8, 1, "same"), (16, 0.8, "slower"), (32, 1.2, "faster"),
+    ]  # fmt: skip
+    assert all(change in invoked("compare", before, after).stdout for change in ("keras 3 to keras 4", "machine: "))
+    assert [invoked("compare", before, after, "--fail-if-slower", p).exit_code for p in ("10%", 30)] == [1, 0]
+    for other, cause in (
+        (store("unlike", {4: 1}), "share no workload"),
+        (tmp_path, "no timed results"),
+        ("x", "is not"),
+    ):
+        done = invoked("compare", before, other)
+        assert (done.exit_code, cause in done.stderr) == (2, True)
+
+
+def test_one_run_a_side_tells_only_a_large_difference(tmp_path):
+    for name, rate in (("before", 100), ("near", 88), ("far", 45)):
+        Store(tmp_path / name / "results").append(record(rate))
+    found = [
+        json_lines(invoked("compare", tmp_path / "before", tmp_path / n, "--json").stdout) for n in ("near", "far")
+    ]
+    assert [rows[0]["verdict"] for rows in found] == ["undecided", "slower"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--a", "layers"], "as in batch_size=64"),
+        (["--b", "layers=2,4"], "B is given several values"),
+        (["--b", "layerz=2"], "layers"),
+        (["--a", "repeats=3"], "no setting repeats"),
+        (["--a", "compile=maybe"], "true, false"),
+        (["--budget", "0"], "budget"),
+    ],
+)
+def test_a_wrong_setting_is_refused_before_anything_runs(arguments, cause):
+    done = invoked("compare", "fc", *arguments)
+    assert (done.exit_code, cause in done.stderr) == (2, True)
