@@ -81,7 +81,8 @@ class Line:
             options = " or ".join(f"{v:g}" for v in values.values())
             raise self.refuse(
                 f"{column} is {written!r}, which could be {options}. The sign may mark thousands or decimals. "
-                "Drop a thousands separator, or add a digit to the decimals; or import with --decimal point or comma."
+                "Drop a thousands separator, or add a digit to the decimals. "
+                "`studylib import` also takes --decimal point or comma."
             )
         return values.get(self.decimal_mark or "", next(iter(values.values())))
 
@@ -105,6 +106,7 @@ def _readings(written: str) -> dict[str, float]:
     from babel.numbers import NumberFormatError, parse_decimal
 
     bare = re.sub(r"^(?:US\$|\$|USD)\s*|\s*(?:\$|USD)$", "", written.lstrip("'+"))
+    bare = re.sub(r"(?<=\d)([.,])[-\u2013]$", r"\g<1>00", bare)  # a whole price, as in 2.399,-
     bare = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", bare)
     readings = {}
     for mark, grouping in (".,", ",."):
@@ -193,7 +195,8 @@ def _find_header(
             if 0 < len(missing) < len(closest[1]):
                 closest = number, missing
     raise (NotRecognised if len(closest[1]) == len(required) else StudyError)(
-        f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. Add it; the guide lists the columns."
+        f"{path}, line {closest[0]}: no header with {', '.join(closest[1])}. Add it. "
+        f"The columns are: {', '.join(dict.fromkeys(columns.values()))}."
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from studylib.advice import buying, candidates, choosing, wording
+from studylib.advice import buying, candidates, choosing, estimating, wording
 from studylib.advice.candidates import COLUMNS
 from studylib.advice.measured import best_on_each_machine
 from studylib.advice.plans import Job, Planner
@@ -47,7 +47,9 @@ class Advice:
         if len(self.rows):
             headings = {**wording.HEADINGS, "origin": "Origin"}
             parts.append(to_text(self.shown().rename(columns=headings), tuple(headings.values())))
-            parts.append("\n".join([f"{wording.LEGEND} --json lists all {len(self.rows)} plans.", *self.remarks]))
+            parts.append(
+                "\n".join([f"{wording.legend(self.rows)} --json lists all {len(self.rows)} plans.", *self.remarks])
+            )
         parts += [" ".join(self.settings), self.keras_lines]
         if (self.rows.way == "Kaggle").any():
             parts.append(f"To turn an estimate into a measurement:\n{self.kaggle_command}")
@@ -72,19 +74,16 @@ def advise(stored: pd.DataFrame, cost: Any, job: Job, prices: pd.DataFrame, opti
     rows = choosing.costed(
         candidates.joined(unpriced, rented, machines[: len(machines) * may_buy]), job, owning.usd_per_kwh
     )
-    ways = [choosing.HERE, "Kaggle", "spot" if options.get("spot") and (rows.way == "spot").any() else "rented"]
+    ways = [choosing.HERE, "Kaggle", "rented", *["spot"] * bool(options.get("spot"))]
     rows = choosing.ranked(candidates.with_owning(rows, machines, options), ways)
     most_usd = options.get("max_cost") and options["max_cost"] * currency.usd
     chosen = choosing.chosen(rows, ways, job, most_usd)
     rows = rows.assign(recommended=rows.index.isin(chosen.index), tie=rows.index.isin(chosen.index) & (len(chosen) > 1))
 
-    able, remarks = (
-        rows[rows.way.isin(ways)],
-        [wording.price_dates(wording.worth_showing(rows)), _NO_TRACE * (not planner)],
-    )
-    answer = [wording.headline(chosen, able, job, currency) if len(able) else _what_would_fit(planner)]
+    remarks, able = [wording.price_dates(rows), _NO_TRACE * (not planner)], rows[rows.way.isin(ways)]
+    answer = [wording.headline(chosen, able, job, currency, most_usd) if len(able) else _why_none(planner, options)]
     answer.append(wording.spot_instead(chosen, choosing.chosen(rows, ["spot"], job, most_usd), currency))
-    answer += [wording.buy_or_rent(machines, owning, currency)] if may_buy else []
+    answer += [buying.verdict(rows[rows.way == "bought"], owning, currency)] if may_buy else []
     remarks[:0] = [f"Evidence for it: {text}." for text in chosen[:1].query("origin == 'estimated'").evidence]
     lines = "".join(here.keras_lines[:1] + here.torch_lines[:1])
     return Advice(
@@ -104,9 +103,20 @@ def _owning(options: Options, currency: Currency) -> buying.Owning:
     return buying.Owning(usd.get("electricity", USD_PER_KWH), hours, usd.get("host_price", 0), usd.get("spend"))
 
 
-def _what_would_fit(planner: Planner | None) -> str:
+def _why_none(planner: Planner | None, options: Options) -> str:
     if not planner:
         return f"No device can be recommended. {_NO_TRACE}"
+    named = estimating.chosen_devices(options["on"], quiet=True) if options.get("on") else []
+    sizes = [(variant, n) for variant, count in named for n in options.get("cards") or [count or 1]]
+    if fitting := [words.device(plan) for size in sizes if (plan := planner.plan(Offer(*size, "", 0, "")))]:
+        return (
+            f"It fits on {words.listing(fitting)}, but no rent for that is known. Give one with --prices, or try "
+            "--spend for buying and `studylib estimate` for the speed."
+        )
+    return _what_would_fit(planner)
+
+
+def _what_would_fit(planner: Planner) -> str:
     free = Planner(planner.estimator, replace(planner.limits, fixed=frozenset(), least_batch=1, precision=None))
     largest_last = sorted((v for v in variants.catalogue().values() if v.kind == "gpu"), key=lambda v: v.usable_gb)
     sizes = [(variant, cards) for cards in offers.COUNTS for variant in largest_last]
@@ -122,14 +132,15 @@ def _what_would_fit(planner: Planner | None) -> str:
 
 
 def _kaggle_command(options: Options, ranked: pd.DataFrame) -> str:
-    has_gpu = ((ranked.device == "t4") & (ranked.origin == "imported")).any() and (ranked.device_kind == "tpu").any()
+    estimates = ranked[(ranked.way == "Kaggle") & (ranked.origin == "estimated")]
+    accelerator = [*estimates.sort_values("hours_high").device_kind, "gpu"][0]
     given = [
         part
         for name in _FORWARDED
         if options.get(name) and not isinstance(options[name], list)  # prices that an export carried have no file
         for part in ("-p", name, _as_typed(options[name]))
     ]
-    return shlex.join(["studylib", "kaggle", "your_model", "--accelerator", "tpu" if has_gpu else "gpu", *given])
+    return shlex.join(["studylib", "kaggle", "your_model", "--accelerator", accelerator, *given])
 
 
 def _as_typed(value: object) -> str:

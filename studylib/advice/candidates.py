@@ -25,7 +25,7 @@ COLUMNS = [
     "keras_lines", "loop_examples_per_second", "unstable", "torch_lines", *PYTORCH_SETTINGS, "steps_an_update",
     "device_kind", "global_batch_size", "memory_gb", "provider", "instance", "region", "usd_per_hour", "price_date",
     "cost_usd_low", "cost_usd_high", "tie", "sessions", "carbon_kg", "purchase_usd", "break_even_months",
-    "break_even_months_low", "break_even_months_high", "saving_usd",
+    "break_even_months_low", "break_even_months_high", "saving_usd", "against",
 ]  # fmt: skip
 
 

@@ -145,11 +145,16 @@ def text(rows: pd.DataFrame) -> str:
         items = ", ".join(f"{item} {first[f'{item}_gb']:.1f}" for item in memory.ITEMS)
         lines += [f"Low to high is a 90% interval. Memory on the first row's {first.device_name}, in GB: {items}."]
     if rows.fits_in_memory.eq(False).any():
-        more = ", or --set checkpointing=true, lora=8 or sharding=fsdp" * (rows.backend.iloc[0] == PYTORCH)
+        unused = {
+            "--set checkpointing=true": not rows.checkpointing.any(),
+            "--set lora=8": not rows.workload.str.contains("lora=").any(),
+            "--set sharding=fsdp on several --cards": not (rows.sharding == "fsdp").any(),
+        }
+        more = "".join(f", or {way}" for way in unused if unused[way]) * (rows.backend.iloc[0] == PYTORCH)
         lines += [f"Where it does not fit, try a smaller --batch-size{more}."]
     few = rows.device.nunique() <= MOST_CARDS
     notes = (
-        rows.evidence
+        rows.evidence.groupby(rows.device).transform(lambda texts: max(texts, key=len))
         if few
         else rows.evidence.str.partition("; wider")[2]
         .map(lambda why: why and f"wider{why}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from studylib.advice import buying, choosing
+from studylib.advice import choosing
 from studylib.advice.plans import Job
 from studylib.analysis.repeats import RATE
 from studylib.backends import PYTORCH
@@ -96,7 +96,7 @@ def _cost(row: Any, currency: Currency) -> str:
     return _ranged(row, "cost_usd", partial(money, currency=currency), lambda usd: _bare(usd, currency))
 
 
-def _where(row: Any) -> str:
+def where(row: Any) -> str:
     if row["way"] in (choosing.HERE, "bought", ""):
         return row["way"] or "no price"
     sessions = f", in {row['sessions']:.0f} sessions" if row["sessions"] > 1 else ""
@@ -105,6 +105,12 @@ def _where(row: Any) -> str:
         + ", spot" * (row["way"] == "spot")
         + sessions
     )
+
+
+def _bought(row: Any, currency: Currency) -> str:
+    month = row["break_even_months"]
+    even = f"even in month {math.ceil(month)}" if pd.notna(month) else "never even" * bool(pd.notna(row["saving_usd"]))
+    return ", ".join(filter(None, [f"bought for {money(row['purchase_usd'], currency)}", even]))
 
 
 def how(row: Any) -> str:
@@ -117,16 +123,25 @@ def how(row: Any) -> str:
 
 def _plan(row: Any, currency: Currency) -> str:
     facts = [_time(row), _cost(row, currency), row["origin"] + ", unstable" * bool(row["unstable"])]
-    return f"{words.device(row)} ({_where(row)}): {', '.join(filter(None, facts))}"
+    return f"{words.device(row)} ({where(row)}): {', '.join(filter(None, facts))}"
 
 
-def headline(chosen: pd.DataFrame, able: pd.DataFrame, job: Job, currency: Currency) -> str:
+def _none_keeps(able: pd.DataFrame, job: Job, currency: Currency, most_usd: float | None) -> str:
+    """Which limit fails, and what would do."""
+    in_time = able[able.hours_high <= (job.deadline_hours or math.inf)]
+    if in_time.empty or not most_usd:
+        fastest = able.loc[able.hours_high.idxmin()]
+        return f"No plan surely meets the deadline. The fastest is {_plan(fastest, currency)}."
+    cheapest = in_time.loc[in_time.cost_usd_high.idxmin()]
+    return (
+        f"No plan{' that is in time' * bool(job.deadline_hours)} surely costs under {money(most_usd, currency)}. "
+        f"Allow {money(cheapest.cost_usd_high, currency)} for {_plan(cheapest, currency)}."
+    )
+
+
+def headline(chosen: pd.DataFrame, able: pd.DataFrame, job: Job, currency: Currency, most_usd: float | None) -> str:
     if chosen.empty:
-        fastest, cheapest = (able.sort_values(by).iloc[0] for by in ("hours", "cost_usd"))
-        return (
-            f"No plan surely keeps your deadline and cost. The fastest is {_plan(fastest, currency)}. "
-            f"The cheapest is {_plan(cheapest, currency)}."
-        )
+        return _none_keeps(able, job, currency, most_usd)
     first, *tied = chosen.to_dict("records")
     deadline = words.duration(3600 * max(choosing.deadline_hours(able, job), first["hours_high"]))
     why = f"is the cheapest that surely ends within {deadline}"
@@ -144,26 +159,6 @@ def spot_instead(chosen: pd.DataFrame, spot: pd.DataFrame, currency: Currency) -
     return f"With --spot, {_plan(spot.iloc[0], currency)}; {allowance}."
 
 
-def buy_or_rent(machines: pd.DataFrame, owning: buying.Owning, currency: Currency) -> str:
-    if machines.empty:
-        return "No machine with a known price fits both the model and what you could spend. List some with --prices."
-    best = machines.sort_values(["saving_usd", RATE], ascending=False).iloc[0]
-    price = f"{words.device(best)} for {money(best.purchase_usd, currency)}"
-    price += ", without its host" * (not owning.host_usd) + ", at an undated list price" * (best.price_source != YOURS)
-    use = f"at {owning.hours_a_month:g} hours a month and {money(owning.usd_per_kwh, currency)} a kWh"
-    if not best.saving_usd > 0:
-        return f"Rent: {use}, even the best machine, {price}, does not pay for itself in {buying.LIFE_MONTHS} months."
-    soonest, month = math.ceil(best.break_even_months_low), math.ceil(best.break_even_months)
-    latest = "never" if pd.isna(best.break_even_months_high) else math.ceil(best.break_even_months_high)
-    verdict = (
-        "Buy" if best.break_even_months_high <= buying.LIFE_MONTHS else "Buying and renting tie. The best machine is"
-    )
-    return (
-        f"{verdict} {price}: {use}, it breaks even with the cheapest rent in month {month} ({soonest} to {latest}), "
-        f"and saves about {money(best.saving_usd, currency)} in {buying.LIFE_MONTHS} months."
-    )
-
-
 def price_dates(rows: pd.DataFrame) -> str:
     rented = rows[rows.way.isin(["rented", "spot"])]
     if rented.empty:
@@ -171,28 +166,36 @@ def price_dates(rows: pd.DataFrame) -> str:
     dates = pd.to_datetime(rented.price_date, errors="coerce", format="ISO8601", utc=True).dropna()
     text = f"Rents are from {rented.price_source.iloc[0]}"
     if dates.empty:
-        return f"{text}, which give no date."
+        return f"{text}, which give no date in the form 2026-01-31."
     span = " to ".join(dict.fromkeys(f"{date:%Y-%m-%d}" for date in (dates.min(), dates.max())))
     is_old = (pd.Timestamp(now()) - dates.min()).days > OLD_DAYS
     return f"{text}, dated {span}." + " They are old: `studylib fetch prices` brings today's." * is_old
 
 
 def worth_showing(rows: pd.DataFrame) -> pd.DataFrame:
-    """The user's own runs, the recommended and unbeaten plans, and the best on one card, spot and bought."""
+    """The user's own runs, the recommended and unbeaten plans, each quote, and the best of each way."""
     ways = rows.sort_values("cost_usd").groupby(["way", rows.n_devices == 1]).head(1)
-    best = rows[rows.way == "bought"].sort_values("saving_usd", ascending=False)[:2]
+    best = rows[rows.way == "bought"].sort_values("saving_usd", ascending=False).drop_duplicates("device")
+    quoted = rows[rows.price_source == YOURS].sort_values("cost_usd").drop_duplicates(["way", "device"])
     own = rows[rows.origin != "estimated"].drop_duplicates(["device_name", "n_devices", "source"])
-    tied, frontier = rows[rows.recommended], rows[rows.unbeaten]
-    wanted = [tied[:4], own, best, frontier.nsmallest(1, "hours"), ways[ways.way != "bought"], frontier]
-    return rows[rows.index.isin(list(dict.fromkeys(n for part in wanted for n in part.index))[:MOST_SHOWN])]
+    tied, frontier = rows[rows.recommended].sort_values("cost_usd"), rows[rows.unbeaten]
+    wanted = [tied[:4], own, best[:2], quoted, frontier.nsmallest(1, "hours"), ways[ways.way != "bought"], frontier]
+    return rows[
+        rows.index.isin(
+            list(dict.fromkeys(n for part in wanted for n in part.index))[: max(MOST_SHOWN, len(quoted) + 5)]
+        )
+    ]
 
 
 def as_read(rows: pd.DataFrame, currency: Currency) -> pd.DataFrame:
     """With the columns of `HEADINGS`."""
-    records = rows.to_dict("records")
+    records, marks = rows.to_dict("records"), rows.recommended.map({True: " =", False: ""})
+    marks[rows[rows.recommended].sort_values(["cost_usd", "hours_high"], na_position="first").index[:1]] = " *"
     return rows.assign(
-        setup=[words.device(row | {"device_kind": ""}) + " *" * row["recommended"] for row in records],
-        **{name: list(map(describe, records)) for name, describe in (("where", _where), ("how", how), ("time", _time))},
+        setup=[words.device(row | {"device_kind": ""}) + mark for row, mark in zip(records, marks, strict=True)],
+        where=[_bought(row, currency) if row["way"] == "bought" else where(row) for row in records],
+        how=list(map(how, records)),
+        time=list(map(_time, records)),
         cost=[_cost(row, currency).replace("only its electricity, which is unknown", "electricity") for row in records],
         kwh=rows.energy_wh / 1000,
     )
@@ -202,4 +205,10 @@ HEADINGS = {
     "setup": "Device", "where": "Where", "price_date": "Priced", "how": "Settings", "memory_needed_gb": "GB",
     "time": "Time", "cost": "Cost", "kwh": "kWh", "carbon_kg": "kg CO2e",
 }  # fmt: skip
-LEGEND = "* Recommended. Ranges are 90% intervals. GB is each card's need, and kWh the cards' alone."
+
+
+def legend(rows: pd.DataFrame) -> str:
+    marks = "* Recommended. " * bool(rows.recommended.any()) + "= Its range overlaps that one's. " * bool(
+        rows.tie.any()
+    )
+    return f"{marks}Ranges are 90% intervals. GB is each card's need, and kWh the cards' alone."

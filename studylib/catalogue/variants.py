@@ -174,6 +174,8 @@ def named(name: str) -> Variant:
     if found := candidates(name):
         raise StudyError(f"{name} is sold in several variants. Choose from: {', '.join(v.name for v in found)}.")
     names = [variant.name for variant in catalogue().values()]
+    if alike := [other for other in names if set(_words(name).split()) <= set(_words(other).split())]:
+        raise StudyError(f"Unknown device {name!r}. Did you mean one of: {', '.join(alike)}?")
     raise StudyError(f"Unknown device {name!r}.{did_you_mean(name.upper(), names)} Choose from: {', '.join(names)}.")
 
 

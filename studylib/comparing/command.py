@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from studylib.comparing import folders, live, rule
-from studylib.errors import StudyError, one_of, positive_number, tell
+from studylib.errors import StudyError, did_you_mean, one_of, positive_number, tell
 from studylib.models import hubs
 from studylib.models.catalogue import MODELS, workload
 from studylib.results.export import readable, to_text
@@ -61,6 +61,9 @@ def _options(given: Mapping[str, object]) -> dict[str, Any]:
         one_of("backend", named["backend"], BACKENDS)
     if unfit := {"repeats", "slurm", "profile", "force", "out"} & set(named):
         raise StudyError(f"A comparison has no setting {unfit.pop()}. Choose a knob, or from: {', '.join(OPTIONS)}.")
+    for name in set(named) - set(OPTIONS):
+        if hint := did_you_mean(name, OPTIONS, cutoff=0.85):
+            raise StudyError(f"Unknown setting {name!r}.{hint}")
     knobs = {name: value for name, value in named.items() if name not in OPTIONS}
     return {name: named[name] for name in OPTIONS if name in named} | {"knobs": knobs}
 

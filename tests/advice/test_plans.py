@@ -96,15 +96,42 @@ def test_where_nothing_fits_the_advice_says_what_would():
 
 
 def test_buying_breaks_even_when_the_rent_saved_has_paid_for_it(tmp_path):
-    listed = price_list(tmp_path, "device,cards,purchase,on demand\nL40S,1,7000 €,1 €\nH200,1,30000 €,\n")
+    listed = price_list(tmp_path, 'device,cards,purchase,on demand\nL40S,1,"7.000,- €",1 €\nH200,1,30000 €,\n')
     money = {"prices": listed, "currency": "EUR", "exchange_rate": 1.25, "spend": 10_000, "host_price": 1000}
     found = advice_for(LARGE, **money, electricity=0.3, hours_a_month=500)
     (bought,) = found.rows.query("way == 'bought'").itertuples()
     kilowatts = bought.energy_wh / bought.hours / 1000
     assert bought.purchase_usd == 10_000
     assert bought.break_even_months == pytest.approx(months := 8000 / (500 * (1 - 0.3 * kilowatts)))
-    assert "L40S for 8,000 EUR" in found.recommendation
+    assert "L40S for 8,000 EUR. It breaks even with renting L40S (your prices)" in found.recommendation
     assert f"in month {math.ceil(months)} " in found.recommendation
     assert "\nRent: " in advice_for(LARGE, **money, hours_a_month=20).recommendation
     with pytest.raises(StudyError, match="Give both --currency and --exchange-rate"):
         advice_for(LARGE, currency="EUR")
+
+
+def test_spot_widens_the_choice_and_never_hides_a_cheaper_rent(tmp_path):
+    def way(spot_usd, **given):
+        listed = price_list(tmp_path, f"device,on demand,spot\nH100 SXM,2,{spot_usd}\n")
+        return advice_for(LARGE, prices=listed, deadline=1000, **given).rows.query("recommended").way.iloc[0]
+
+    assert [way(1), way(1, spot=True), way(1.9, spot=True)] == ["rented", "spot", "rented"]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"on": "RTX 5090"}, "It fits on RTX 5090, but no rent"),
+        ({"deadline": 0.01}, "No plan surely meets the deadline"),
+        ({"max_cost": 1}, "No plan surely costs under $1.00. Allow $"),
+    ],
+)
+def test_without_a_plan_the_advice_names_what_failed(given, cause):
+    found = advice_for(LARGE, **given)
+    assert found.recommendation.startswith(cause)
+    assert "Recommended" not in found.text()
+
+
+def test_the_kaggle_command_measures_the_free_plan_that_is_advised():
+    found = advice_for(stack(is_keras=True), epochs=1, on="TPU v5e")
+    assert "--accelerator tpu" in found.kaggle_command

@@ -16,4 +16,6 @@ results = {}
 for key, (function, arguments) in json.load(sys.stdin).items():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         results[key] = pool.apply(getattr(module, function), kwds=arguments)
+        pool.close()
+        pool.join()  # a distributed runtime catches the SIGTERM that would otherwise end it
 print(json.dumps(results))

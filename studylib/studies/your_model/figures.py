@@ -34,7 +34,7 @@ def ranking_tables(found: Advice | None) -> Block:
         return not_run(NOTHING)
     every = wording.as_read(found.rows, found.currency)
     return (
-        show.table(found.shown(), wording.HEADINGS, " ".join([wording.LEGEND, *found.remarks]))
+        show.table(found.shown(), wording.HEADINGS, " ".join([wording.legend(found.rows), *found.remarks]))
         + show.table(every, wording.HEADINGS | {"evidence": "Evidence"}, "Every plan.", Block(), folded=True)
         + say("To turn an estimate into a measurement:")
         + show.code(found.kaggle_command)
