@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 CONVOLUTIONS = ("convolution", "convolution 3x3", "pointwise", "grouped", "depthwise")
@@ -76,6 +76,24 @@ class StepTrace:
         known |= {name: Held(*known[name]) for name in _HELD if name in known}
         known["unknown"] = tuple(known.get("unknown", ()))
         return cls(tuple((Op(*op), count) for *op, count in ops), **known)
+
+
+def is_whole(stored: Any) -> bool:
+    """Whether it has the form that `StepTrace.stored` gives, with no size below zero."""
+
+    def is_like(value: Any, example: Any) -> bool:
+        if isinstance(example, tuple):
+            return len(value) == len(example) and all(map(is_like, value, example))
+        return type(value) is type(example) and (type(value) is not int or value >= 0)
+
+    try:
+        trace = StepTrace.from_stored(stored)
+        example = StepTrace(((Op(""), 0),) * len(trace.ops), 0, 0, 0, Held(), Held(), Held())
+        example = replace(example, unknown=("",) * len(trace.unknown))
+        alike = all(is_like(getattr(trace, entry.name), getattr(example, entry.name)) for entry in fields(StepTrace))
+    except (TypeError, ValueError, KeyError):
+        return False
+    return alike and type(stored[1].get("unknown", [])) is list and all(op.kind in KINDS for op, _ in trace.ops)
 
 
 def counted(ops: Iterable[Op]) -> tuple[tuple[Op, int], ...]:

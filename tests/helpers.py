@@ -120,9 +120,21 @@ def rows_of(folder, content):
     return [entry["row"] for entry in read(path, Defaults())]
 
 
+_HIDING = """import sys
+from importlib.machinery import PathFinder
+
+class Hiding(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *rest):
+        return None if name in {} else super().find_spec(name, *rest)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
+"""
+
+
 def without(folder, *libraries):
     """An environment in which no process finds or imports them."""
-    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({libraries}))\n")
+    (folder / "sitecustomize.py").write_text(_HIDING.format(libraries))
     return os.environ | {"PYTHONPATH": str(folder)}
 
 

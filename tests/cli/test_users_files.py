@@ -6,6 +6,7 @@ import shutil
 import pytest
 from helpers import CASES, ROOT, invoked, studylib
 
+from studylib import paths
 from studylib.cli import main
 from studylib.errors import StudyError
 from studylib.written import Written
@@ -37,6 +38,8 @@ def test_every_command_leaves_a_users_files_as_they_were(tmp_path):
         "import": [CASES / "with_xla.log", *out],
         "measure": ["fc", "--set", "nodes=8", *smoke, *out],
         "advise": ["fc", "--examples", 10, "--epochs", 1, "--budget", 1, *smoke, *out],
+        "estimate": ["fc", "--on", "L4", *out],
+        "compare": [paths.REFERENCE, paths.REFERENCE, *out],
         "results": out,
         "kaggle": ["mixed_precision", *out],
         "run": ["claims", *smoke, *out],

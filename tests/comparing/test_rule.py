@@ -58,7 +58,7 @@ def test_two_folders_are_compared_by_workload_and_name_what_differed(tmp_path):
     assert [(row["batch_size"], round(row["speedup"], 3), row["verdict"]) for row in rows] == [
         (8, 1, "same"), (16, 0.8, "slower"), (32, 1.2, "faster"),
     ]  # fmt: skip
-    assert all(change in invoked("compare", before, after).stdout for change in ("keras 3 to keras 4", "machine: "))
+    assert all(change in invoked("compare", before, after).stdout for change in ("Keras 3 to Keras 4", "machine: "))
     assert [invoked("compare", before, after, "--fail-if-slower", p).exit_code for p in ("10%", 30)] == [1, 0]
     for other, cause in (
         (store("unlike", {4: 1}), "share no workload"),

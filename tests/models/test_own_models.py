@@ -89,7 +89,7 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     assert here["plain_fit_hours"] >= here["hours"]
     assert here["examples_per_second"] == here["fit_examples_per_second"]  # what the printed lines reach
     assert "model.fit(x, y, batch_size=32)" in here["keras_lines"]
-    assert {(row["origin"], row["is_bound"]) for row in others} == {("estimated", True)}
+    assert {(row["origin"], row["is_bound"]) for row in others} == {("estimated", False)}
 
     # The book, which is told of no model, answers the same question.
     page = figures.answer(Lab("your_model", {"out": str(tmp_path), "profile": "smoke", "train": False}))
@@ -102,7 +102,7 @@ def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     )
     studylib("import", working / "executed.ipynb", "--out", tmp_path)
     stored = table.stored(tmp_path / "results")
-    assert stored.workload[stored.task == "cost"].nunique() == 1
+    assert stored.workload[stored.task == "trace"].nunique() == 1
     assert len(stored.query("origin == 'imported' and examples_per_second > 0"))
     assert str(tmp_path.parent) not in "".join(path.read_text() for path in tmp_path.glob("results/*"))
 

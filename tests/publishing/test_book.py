@@ -45,7 +45,7 @@ def test_every_experiment_measured_this_machine(smoke_book):
     for name in studies.EXPERIMENTS:
         text = text_of(without_code((smoke_book / "html" / f"{name}.html").read_text()))
         assert stored.device_name[0] in text
-        assert "published" in text
+        assert ("estimated" if name == "your_model" else "published") in text
         assert "reference run" not in text
 
 
@@ -142,7 +142,8 @@ def test_a_page_names_each_download_apart_and_gives_each_caveat_once(smoke_book)
         for pattern in (r'download="([^"]+\.csv)"', r"<li><b><a [^>]*>([\w-]+)</a></b>:"):
             found = re.findall(pattern, page.read_text())
             assert len(found) == len(set(found)), page
-    assert (smoke_book / "html" / "mixed_precision.html").read_text().count("Purchase prices are undated and") == 1
+    shown = text_of((smoke_book / "html" / "mixed_precision.html").read_text())
+    assert shown.count("Purchase prices are undated and") == 1
 
 
 def test_a_chapter_hands_over_a_notebook_that_runs(smoke_book, tmp_path):

@@ -48,7 +48,8 @@ def test_a_damaged_record_is_refused_by_line_or_gives_the_same_row():
             rows = [row for _, row in read_lines(CASES / "store", [json.dumps(changed)], to_row, refused)]
             refusals += len(refused)
             assert rows or "line 1" in refused[0]
-            unread = "trace" in place and rows and None in rows[0]["power_trace"][0]  # a sensor gave no reading
+            # A sensor may give no reading.
+            unread = place[1:3] == ("energy", "trace") and rows and None in rows[0]["power_trace"][0]
             if rows and rows[0] != right and place[-1] not in FREE and not unread:
                 wrong.add((place, *(f"{k}={rows[0].get(k)!r:.30}" for k in right if right[k] != rows[0].get(k))))
     assert not wrong, sorted(wrong, key=str)

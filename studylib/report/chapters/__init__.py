@@ -16,7 +16,7 @@ from studylib import paths
 from studylib.drawing.show import Block
 from studylib.drawing.style import drawing
 from studylib.errors import StudyError
-from studylib.report import sections
+from studylib.report import first_page, sections
 from studylib.studies.lab import Study
 from studylib.studies.your_model.advising import advice_for
 
@@ -81,6 +81,7 @@ def _section(name: str, start: str) -> Callable[[Study], Block]:
 
 
 _OTHERS: dict[str, dict[str, Any]] = {
+    "findings": {"answer": first_page.answer},
     "mixed_precision": {"best_settings": lambda study: _drawn("mixed_precision", study)[1]["best"]},
     "your_model": {"advise": advice_for, "ranking": sections.ranking},
 }

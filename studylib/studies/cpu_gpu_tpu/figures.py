@@ -36,8 +36,8 @@ def answer(study: Study) -> Block:
     outcome = "the two tie" if 1 / ASSUMED_NOISE < over_gpu / needed < ASSUMED_NOISE else outcome
     theirs = say(
         f"In wang2020's ResNet-50 at batch 128 (published), a TPU v3 board is {words.times(over_cpu)} a 12-core",
-        f"Xeon and {words.times(over_gpu)} a P100. At {words.list_prices(study.prices)} it costs {words.times(needed)}",
-        f"as much an hour as the P100, so {outcome}.",
+        f"Xeon and {words.times(over_gpu)} a P100. It costs {words.times(needed)} as much an hour as the P100,",
+        f"at {words.list_prices(study.prices)}, so {outcome}.",
     )
     shares = input_shares(study).sort_values("batch_size").drop_duplicates(["source", "device", "data"], keep="last")
     ours = (
