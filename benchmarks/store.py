@@ -1,4 +1,4 @@
-"""Time and memory to read a large store: `python benchmarks/store.py`.
+"""Time and memory of `studylib results` and `studylib book` on a large store: `python benchmarks/store.py`.
 
 The records are the reference run's throughput trials, repeated under new ids.
 """
@@ -8,31 +8,46 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from studylib import paths
+import click
+from recording import save, save_option
+
+from studylib import host, paths
 from studylib.results.store import Store
 
-SIZES = (10_000, 100_000)
 WRITERS = 8
-READ = """
-import resource, sys, time
-from pathlib import Path
-from studylib.results import table
-start = time.perf_counter()
-rows = len(table.stored(Path(sys.argv[1])))
-print(rows, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+# The peak of the command's largest process. A parent of its own keeps earlier commands out of it.
+RUN = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "studylib", *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9)
 """
 
 
-def main() -> None:
+def fill(out: Path, size: int) -> None:
     samples = itertools.cycle(r for r in Store(paths.REFERENCE).read(dict) if r["trial"]["task"] == "throughput")
-    for size in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            for writer in range(WRITERS):
-                Store(Path(folder)).extend([next(samples) | {"id": f"{writer}-{n}"} for n in range(size // WRITERS)])
-            rows, seconds, gb = subprocess.check_output([sys.executable, "-c", READ, folder], text=True).split()
-        print(json.dumps({"results": int(rows), "seconds": round(float(seconds), 2), "peak_gb": round(float(gb), 2)}))
+    for writer in range(WRITERS):
+        Store(out / "results").extend([next(samples) | {"id": f"{writer}-{n}"} for n in range(size // WRITERS)])
+
+
+def timed(command: str, out: str) -> dict[str, object]:
+    start = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", RUN, command, "--out", out], text=True)
+    return {"command": command, "seconds": time.perf_counter() - start, "peak_gb": float(peak)}
+
+
+@click.command(help=__doc__)
+@click.option("--results", "size", type=click.IntRange(WRITERS), default=100_000, show_default=True)
+@save_option
+def main(size: int, to_book: bool) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        fill(Path(out), size)
+        found = {"results": size, "cpu_cores": host.usable_cores(), "runs": [timed(c, out) for c in ("results", "book")]}
+    if to_book:
+        save("store", found)
+    click.echo(json.dumps(found))
 
 
 if __name__ == "__main__":

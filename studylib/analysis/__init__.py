@@ -1,6 +1,6 @@
 """Pure analyses: DataFrames in, DataFrames out. They work on your own tables too."""
 
-from studylib.analysis.amdahl import fit_amdahl, scaling_points, serial_fraction, serial_fractions
+from studylib.analysis.amdahl import fit_amdahl, scaling_points, serial_fraction, serial_fractions, with_fitted_speedup
 from studylib.analysis.capacity import largest_batches
 from studylib.analysis.convergence import to_target
 from studylib.analysis.energy import epoch_energy
@@ -23,5 +23,5 @@ __all__ = [
     "feeding_shares", "fit_amdahl", "fit_step_time", "is_whole_device", "largest_batches", "pool", "precision_gains",
     "ratio", "ratio_by_workload", "rental_cost", "roofs", "scaling_points", "serial_fraction", "serial_fractions",
     "speedup", "standardised_weights", "to_target", "under_roofs",
-    "with_prices",
+    "with_fitted_speedup", "with_prices",
 ]  # fmt: skip

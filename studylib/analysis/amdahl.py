@@ -57,6 +57,26 @@ def scaling_points(table: pd.DataFrame, count: str = "n_replicas", value: str = 
     return points.sort_values(["scaling_series", count], ignore_index=True)
 
 
+def with_fitted_speedup(points: pd.DataFrame, count: str = "n_replicas") -> pd.DataFrame:
+    """`scaling_points`, with each series' `fitted_fraction` and the `fitted_speedup` that the law then gives."""
+    fractions = {
+        number: _best_fraction(series[count].to_numpy(float), series.speedup.to_numpy(float))
+        for number, series in points.groupby("scaling_series")
+    }
+    fraction = points.scaling_series.map(fractions).astype(float)
+    return points.assign(fitted_fraction=fraction, fitted_speedup=_law(points[count], fraction))
+
+
+def _law(n: Any, fraction: Any) -> Any:
+    return 1 / (fraction + (1 - fraction) / n)
+
+
+def _best_fraction(n: np.ndarray, gain: np.ndarray) -> float:
+    """Least squares on the relative miss, (f + (1 - f) / n) * gain - 1, which is linear in f."""
+    slope, offset = (1 - 1 / n) * gain, 1 - gain / n
+    return float(np.clip(slope @ offset / (slope @ slope), 0, 1))
+
+
 def fit_amdahl(table: pd.DataFrame, count: str = "n_replicas", value: str = RATE) -> pd.DataFrame:
     """A row a scaling series: one fitted serial fraction, and whether the law describes the series.
 
@@ -82,10 +102,8 @@ def _fit(n: np.ndarray, gain: np.ndarray) -> dict[str, Any]:
     counts = len(n) + 1
     if counts < FEWEST_COUNTS:
         return {"counts": counts, "describes": None, "verdict": f"no fit: it needs {FEWEST_COUNTS} counts"}
-    # Least squares on the relative miss, (f + (1 - f) / n) * gain - 1, which is linear in f.
-    slope, offset = (1 - 1 / n) * gain, 1 - gain / n
-    fraction = float(np.clip(slope @ offset / (slope @ slope), 0, 1))
-    miss = float(np.abs(1 / (fraction + (1 - fraction) / n) / gain - 1).max())
+    fraction = _best_fraction(n, gain)
+    miss = float(np.abs(_law(n, fraction) / gain - 1).max())
     if miss <= TOLERANCE:
         verdict = "the law describes it"
     elif (gain > n * (1 + TOLERANCE)).any():

@@ -114,6 +114,13 @@ def lines(ax: Any, rows: pd.DataFrame, y: str, x_axis: str, y_axis: str, log: st
     ax.set_label(f"Line chart of {rows.label.nunique()} series. {y_axis}, {span}, against: {x_axis}.")
 
 
+def amdahl_curves(ax: Any, points: pd.DataFrame, count: str = "n_replicas") -> None:
+    """A line through each series' `fitted_speedup`, in the colour of its points."""
+    downloads.note(ax, ["fitted_speedup"])
+    for _, part in points.groupby("scaling_series"):
+        ax.plot(part[count], part.fitted_speedup, color=colour_of(ax, part), linewidth=1)
+
+
 def scaling(ax: Any, points: pd.DataFrame, count: str = "n_replicas") -> None:
     """Finishes a plot of `scaling_points`, with the line of a perfect speedup."""
     ends = [1, points[count].max()]

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from studylib.results.table import LISTS
+from studylib.results.schema import DECLARED
 
+_LISTS = [name for name, column in DECLARED.items() if column["type"] == "list"]
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = (
@@ -38,8 +39,8 @@ def whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def to_csv(table: pd.DataFrame, lists: bool = False) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. `lists` adds those columns, as JSON."""
-    as_json = {name: table[name].map(json.dumps, na_action="ignore") for name in LISTS if lists and name in table}
-    table = whole_numbers(table.drop(columns=list(LISTS), errors="ignore")).rename(columns=_inert)
+    as_json = {name: table[name].map(json.dumps, na_action="ignore") for name in _LISTS if lists and name in table}
+    table = whole_numbers(table.drop(columns=_LISTS, errors="ignore")).rename(columns=_inert)
     text = table.select_dtypes(exclude=["number", "bool"])
     return table.assign(**{name: text[name].map(_inert) for name in text}, **as_json).to_csv(index=False)
 
@@ -70,8 +71,17 @@ def to_text(table: pd.DataFrame, columns: tuple[str, ...] = _SHOWN) -> str:
             *["tokens_per_second"] * ("tokens_per_second" in table),
             *_SHOWN[-2:],
         )
-    cells = table[list(columns)].astype(object).map(readable)
-    return cells.loc[:, (cells != "").any()].to_string(index=False)
+    aligned = filter(None, (_aligned(name, table[name]) for name in columns))
+    return "\n".join(map(" ".join, zip(*aligned, strict=True)))
+
+
+def _aligned(name: str, column: pd.Series) -> list[str]:
+    """The heading and the cells, at one width; nothing if all are empty. Each distinct value is formatted once."""
+    places, values = pd.factorize(column, use_na_sentinel=False)
+    texts = list(map(readable, values.tolist()))
+    width = max(map(len, [name, *texts]))
+    padded = np.array([text.rjust(width) for text in texts], object)
+    return [name.rjust(width), *padded[places]] if any(texts) else []
 
 
 def readable(cell: object) -> str:

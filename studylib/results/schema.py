@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from studylib import paths
+from studylib import paths, step_trace
 
 DECLARED = {row["name"]: row for row in csv.DictReader(paths.COLUMNS.read_text("utf-8").splitlines())}
 COLUMNS = [name for name, column in DECLARED.items() if column["always"]]  # in every table, in this order
@@ -25,7 +25,7 @@ def _test(column: Mapping[str, str]) -> Callable[[Any], bool]:
     return lambda value: type(value) in (int, float) and least <= value <= most and not (whole and value % 1)
 
 
-_TESTS = {name: _test(column) for name, column in DECLARED.items()}
+_TESTS = {name: _test(column) for name, column in DECLARED.items()} | {"trace": step_trace.is_whole}
 
 
 def of_type(*types: str) -> tuple[str, ...]:

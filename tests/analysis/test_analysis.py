@@ -6,6 +6,7 @@ from scipy import stats
 
 from studylib import intervals
 from studylib.analysis import fit_amdahl, pool, ratio, serial_fraction, serial_fractions, speedup, standardised_weights
+from studylib.analysis.amdahl import with_fitted_speedup
 from studylib.analysis.money import rental_cost
 from studylib.errors import StudyError
 from studylib.results import published
@@ -94,3 +95,10 @@ def test_mlperf_costs_match_the_stated_dollars():
     costs = rental_cost(runs, published.read("prices"), runs.minutes * 60).set_index(["device", "n_devices"])
     found = costs.on_demand_usd[[("tpu-v2-8", 1), ("tpu-v3-8", 1), ("v100", 8)]]
     assert list(found) == pytest.approx([22.61, 24.45, 45.60], abs=0.005)
+
+
+def test_the_fitted_speedup_follows_each_series_own_fraction():
+    points = pd.DataFrame({"scaling_series": [0, 0, 0, 1, 1], "n_replicas": [1, 2, 4, 1, 2]})
+    found = with_fitted_speedup(points.assign(speedup=[1, 1 / 0.55, 1 / 0.325, 1, 0.8]))
+    assert list(found.fitted_fraction) == pytest.approx([0.1, 0.1, 0.1, 1, 1])
+    assert list(found.fitted_speedup) == pytest.approx([1, 1 / 0.55, 1 / 0.325, 1, 1])

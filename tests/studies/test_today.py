@@ -1,7 +1,10 @@
 import pandas as pd
 import pytest
+from helpers import text_of
+from made_up import study_of
 
 from studylib.catalogue import prices
+from studylib.studies.claims import figures as claims
 from studylib.studies.today import conclusions, figures, rows
 
 
@@ -39,3 +42,11 @@ def test_a_conclusion_follows_the_readers_prices(tmp_path, usd, verdict):
         conclusions.judged(prices.load(path)).set_index("conclusion").verdict["A TPU is the cheapest to rent."]
         == verdict
     )
+
+
+def test_a_claim_shows_its_verdict_on_todays_cards():
+    today = conclusions.by_claim(prices.load())
+    assert set(today.claim) <= {claim.id for group in claims.CLAIMS.values() for claim in group}
+    page = claims.claims_of(claims.judge(study_of()), "p100_vs_1080ti", today).html
+    shown = text_of(page.partition('id="p100-1"')[2].partition("</td>")[0])
+    assert "data-centre one. does not hold Speed over the H100's, above 0.67: 0.35x to 0.47x on RTX 4090" in shown

@@ -96,7 +96,8 @@ def provenance(study: Study) -> Block:
     )
 
 
-def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
+def claims_of(judged: pd.DataFrame, chapter: str, today: pd.DataFrame | None = None) -> Block:
+    """`today` has conclusions on current hardware, each of which is shown under its `claim`."""
     rows = judged[judged.chapter == chapter]
     heads = "".join(f"<th>{heading}</th>" for heading in ("Claim", *QUESTIONS.values()))
     body = ""
@@ -104,7 +105,8 @@ def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
         cells = "".join(
             _cell(claim, row.question, row.verdict, row.checks) for row in rows[rows.id == claim.id].itertuples()
         )
-        body += f'<tr id="{claim.id}"><td><b>{claim.id}</b><br>{escape(claim.text)}</td>{cells}</tr>'
+        now = "" if today is None else "".join(map(_today, today[today.claim == claim.id].itertuples()))
+        body += f'<tr id="{claim.id}"><td><b>{claim.id}</b><br>{escape(claim.text)}{now}</td>{cells}</tr>'
     flat = pd.concat(
         [
             row.checks.assign(id=row.id, question=row.question, verdict=row.verdict)
@@ -118,8 +120,17 @@ def claims_of(judged: pd.DataFrame, chapter: str) -> Block:
     return show.captioned(markup, flat, caption)
 
 
+def _badge(outcome: str) -> str:
+    return f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>'
+
+
+def _today(row: Any) -> str:
+    evidence = f" {row.test}: {row.found} on {row.on} ({row.origin})." * bool(row.found)
+    return f"<p><i>Today:</i> {escape(row.conclusion)} {_badge(row.verdict)}{escape(evidence)}</p>"
+
+
 def _cell(claim: Claim, question: str, outcome: str, found: pd.DataFrame) -> str:
-    page = Block(f'<b class="verdict {outcome.replace(" ", "-")}">{outcome}</b>')
+    page = Block(_badge(outcome))
     for part in claim.parts if len(found) else ():
         figures = found[found.quantity == part.quantity]
         heading = escape(f"{part.quantity}, claimed {part.rule.text}: ") + f"<b>{part_verdict(figures.outcome)}</b>."

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from studylib import paths
+from studylib.analysis.repeats import RATE
 from studylib.analysis.step_time import coefficients
 from studylib.drawing import draw, maps, show
 from studylib.drawing.show import Block
@@ -27,6 +29,7 @@ from studylib.trial import digest
 class Drawing:
     rows: pd.DataFrame
     draw: Callable[[pd.DataFrame], Figure]
+    aggregate: Callable[[pd.DataFrame], pd.DataFrame]  # what a reader downloads
 
     @property
     def fingerprint(self) -> str:
@@ -42,14 +45,15 @@ def statistics() -> dict[str, float]:
     return table("statistics").set_index("name").value.to_dict()
 
 
-def origin_link(folder: str = "paradnn") -> Block:
+def origin_link(folder: str = "paradnn", text: str = "Data, at its origin") -> Block:
     repository, commit, path = archives.ORIGINS[folder]
-    return show.link("Data, at its origin", f"https://github.com/{repository}/tree/{commit}/{path}")
+    return show.link(text, f"https://github.com/{repository}/tree/{commit}/{path}")
 
 
 def picture(name: str, caption: str, alt: str) -> Block:
-    png = (paths.SUMMARY / f"{name}.png").read_bytes()
-    return show.picture(png, pd.DataFrame({"source": ["paradnn2019"]}), caption, alt, origin_link())
+    png, rows = (paths.SUMMARY / f"{name}.png").read_bytes(), table(name).assign(source="paradnn2019")
+    data = show.download(rows, name.replace("_", " ")) + Block(" (our medians). ") + origin_link(text="The single runs")
+    return show.picture(png, rows, caption, alt, data)
 
 
 def tables() -> dict[str, pd.DataFrame]:
@@ -57,7 +61,8 @@ def tables() -> dict[str, pd.DataFrame]:
     keys = ["source", "device", "device_name", "precision"]
     fitted = [{**dict(zip(keys, names, strict=True)), **coefficients(part)} for names, part in runs.groupby(keys)]
     step_time = pd.DataFrame(fitted).replace({"precision": {"": "not stated"}})
-    return analysis.summarise(runs, archives.profiles(), archives.op_profiles()) | {"step_time": step_time}
+    of_figures = {name: figure.aggregate(figure.rows) for name, figure in drawings().items()}
+    return analysis.summarise(runs, archives.profiles(), archives.op_profiles()) | {"step_time": step_time} | of_figures
 
 
 def drawings() -> dict[str, Drawing]:
@@ -70,23 +75,49 @@ def drawings() -> dict[str, Drawing]:
     tried = v100.merge(tpu[[*KNOBS, "status"]], on=KNOBS, suffixes=("_v100", "")).merge(pairs, on=KNOBS, how="left")
     tried["status"] = tried.status.where(tried.status != "ok", tried.status_v100)
 
-    def heat(x: str, y: str, value: str, title: str) -> Callable[[pd.DataFrame], Figure]:
-        return lambda rows: maps.heat_map(rows, x, y, value, f"{title} (published)", is_ratio=value == "speedup")
+    def heat(rows: pd.DataFrame, x: str, value: str, title: str) -> Drawing:
+        is_ratio, with_unit = value == "speedup", {"utilisation": "utilisation_percent"}
+        return Drawing(
+            rows,
+            lambda rows: maps.heat_map(rows, x, "nodes", value, f"{title} (published)", is_ratio),
+            lambda rows: _medians(rows.astype({x: int, "nodes": int}), ["nodes", x], value).rename(columns=with_unit),
+        )
+
+    def placed(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows.assign(flops_per_s=rows.flops_perc / 100 * peak, op=rows.op.fillna("whole FC models"))
+        return rows.query("intensity > 0 and flops_per_s > 0")
 
     def roof(rows: pd.DataFrame) -> Figure:
-        placed = rows.assign(flops_per_s=rows.flops_perc / 100 * peak).query("intensity > 0 and flops_per_s > 0")
-        groups = dict(list(placed.groupby(placed.op.fillna("whole FC models"))))
-        return maps.roofline(groups, peak, bandwidth, TPU, "TPU v2-8 (published)")
+        return maps.roofline(dict(list(placed(rows).groupby("op"))), peak, bandwidth, TPU, "TPU v2-8 (published)")
+
+    def by_intensity(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = placed(rows)
+        binned = {"from_flop_per_byte": _doubling(rows.intensity), "gflop_per_second": rows.flops_per_s / 1e9}
+        return _medians(rows.assign(**binned), ["op", "from_flop_per_byte"], "gflop_per_second")
+
+    def by_size(rows: pd.DataFrame) -> pd.DataFrame:
+        binned = {"from_million_parameters": _doubling(rows.parameters / 1e6), RATE: rows.baseline_examples_per_second}
+        return _medians(pd.DataFrame(binned), ["from_million_parameters"], RATE)
 
     return {
-        "tpu_utilisation": Drawing(tpu, heat("batch_size", "nodes", "utilisation", "TPU v2-8, % of peak FLOP/s")),
-        "v100_utilisation": Drawing(v100, heat("batch_size", "nodes", "utilisation", "V100, % of peak FLOP/s")),
-        "speedup_by_batch": Drawing(tried, heat("batch_size", "nodes", "speedup", "TPU v2-8 over V100")),
-        "speedup_by_depth": Drawing(tried, heat("layers", "nodes", "speedup", "TPU v2-8 over V100")),
-        "tpu_roofline": Drawing(archives.profiles(), roof),
-        "tpu_op_roofline": Drawing(archives.op_profiles(), roof),
-        "plateau": Drawing(pairs, _plateau),
+        "tpu_utilisation": heat(tpu, "batch_size", "utilisation", "TPU v2-8, % of peak FLOP/s"),
+        "v100_utilisation": heat(v100, "batch_size", "utilisation", "V100, % of peak FLOP/s"),
+        "speedup_by_batch": heat(tried, "batch_size", "speedup", "TPU v2-8 over V100"),
+        "speedup_by_depth": heat(tried, "layers", "speedup", "TPU v2-8 over V100"),
+        "tpu_roofline": Drawing(archives.profiles(), roof, by_intensity),
+        "tpu_op_roofline": Drawing(archives.op_profiles(), roof, by_intensity),
+        "plateau": Drawing(pairs, _plateau, by_size),
     }
+
+
+def _doubling(values: pd.Series) -> pd.Series:
+    """The power of two at or below each."""
+    return 2 ** np.floor(np.log2(values))
+
+
+def _medians(rows: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
+    found = rows.dropna(subset=value).groupby(by, as_index=False)[value].agg(**{value: "median"}, runs="size")
+    return found.assign(**{value: found[value].map("{:.3g}".format).astype(float)})
 
 
 def _plateau(pairs: pd.DataFrame) -> Figure:
