@@ -137,19 +137,35 @@ def estimates(found: dict[str, Any]) -> str:
     )
 
 
-def current_page() -> str:
+def whole_run(found: dict[str, Any]) -> str:
+    parts = ((name[0].upper() + name[1:], f"{seconds:.0f}") for name, seconds in found["parts"].items())
+    return (
+        f"Once installed, `make book` took {found['seconds'] / 60:.1f} minutes on {found['cpu_cores']} cores, "
+        f"for {found['trials']} trials.\n\n{table(('Spent on', 'Seconds'), parts)}"
+    )
+
+
+def store(found: dict[str, Any]) -> str:
+    runs = ((f"`studylib {run['command']}`", f"{run['seconds']:.0f}", f"{run['peak_gb']:.2f}") for run in found["runs"])
+    return table((f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)"), runs)
+
+
+RENDERERS = {each.__name__: each for each in (own_loop, peers, trust, library_models, estimates, whole_run, store)}
+
+
+def current_page(names: Iterable[str] = RENDERERS) -> str:
     page = PAGE.read_text()
-    for render in (own_loop, peers, trust, library_models, estimates):
-        start, end = f"<!-- Written from benchmarks/figures/{render.__name__}.json -->", "<!-- End -->"
-        figures = json.loads((FIGURES / f"{render.__name__}.json").read_text())
+    for name in names:
+        start, end = f"<!-- Written from benchmarks/figures/{name}.json -->", "<!-- End -->"
+        figures = json.loads((FIGURES / f"{name}.json").read_text())
         old = re.search(f"{start}.*?{end}", page, re.DOTALL)
         assert old, f"{PAGE} has lost the line {start}"
-        page = page.replace(old[0], f"{start}\n\n{render(figures)}\n\n{end}")
+        page = page.replace(old[0], f"{start}\n\n{RENDERERS[name](figures)}\n\n{end}")
     return page
 
 
-def rewrite() -> None:
-    PAGE.write_text(current_page())
+def rewrite(names: Iterable[str] = RENDERERS) -> None:
+    PAGE.write_text(current_page(names))
 
 
 if __name__ == "__main__":

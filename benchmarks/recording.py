@@ -22,4 +22,4 @@ def about_this_run(bench: Bench) -> dict[str, Any]:
 def save(name: str, figures: dict[str, Any]) -> None:
     rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
     (method_page.FIGURES / f"{name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
-    method_page.rewrite()
+    method_page.rewrite([name])

@@ -44,7 +44,11 @@ def timed(command: str, out: str) -> dict[str, object]:
 def main(size: int, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out:
         fill(Path(out), size)
-        found = {"results": size, "cpu_cores": host.usable_cores(), "runs": [timed(c, out) for c in ("results", "book")]}
+        found = {
+            "results": size,
+            "cpu_cores": host.usable_cores(),
+            "runs": [timed(c, out) for c in ("results", "book")],
+        }
     if to_book:
         save("store", found)
     click.echo(json.dumps(found))

@@ -1,6 +1,7 @@
 """The quantities that several claims are judged by. Each is a figure a device, or a pair of devices."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import truediv
@@ -24,16 +25,16 @@ P100, GTX_1080_TI, V100 = (f"device == '{device}'" for device in ("p100", "gtx-1
 
 
 def is_shrunken(rows: pd.DataFrame) -> pd.Series:
-    return rows.image < rows.model.map(native_image).astype(float)
+    return rows.image < rows.model.map({model: native_image(model) for model in rows.model.unique()}).astype(float)
 
 
 def select(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.DataFrame:
     """Rows of one task that meet every condition. Shrunken images say nothing of a study's networks."""
-    rows = evidence.rows[evidence.rows.task == task]
-    rows = rows[~is_shrunken(rows)]
-    for condition in conditions:
+    named = dict.fromkeys(re.findall(r"\w+", " ".join(["task model image", *conditions])))
+    rows = evidence.rows.filter(list(named)).reset_index(drop=True)  # a wide table is slow to filter
+    for condition in (*conditions, f"task == {task!r}"):
         rows = rows[rows.eval(condition, engine="python")] if len(rows) else rows
-    return rows
+    return evidence.rows.iloc[rows.index[~is_shrunken(rows)]]
 
 
 def whole(evidence: Evidence, *conditions: str, task: str = "throughput") -> pd.DataFrame:

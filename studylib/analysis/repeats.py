@@ -95,7 +95,7 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     runs, mean, sd = logs.transform("size"), logs.transform("mean"), logs.transform("std")
     half = stats.t.ppf((1 + CONFIDENCE) / 2, (runs - 1).to_numpy(float)) * sd / np.sqrt(runs)
     own = rows.reindex(columns=["low", "high"] if value == RATE else []).reindex(columns=["low", "high"])
-    pooled = rows.assign(
+    pooled = rows.copy().assign(  # copied, since a wide table of many blocks makes pandas warn
         runs=runs,
         log_sd=sd,
         low=np.exp(mean - half).fillna(own.low),

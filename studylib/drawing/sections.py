@@ -15,6 +15,7 @@ from studylib.drawing.show import Block, not_run, note, say
 from studylib.models import catalogue
 from studylib.trial import Trial
 
+MOST_TRIALS = 500
 SERIES_PARTS = ("card", "model", "precision", "series", "data")  # what tells scaling series apart
 
 
@@ -71,7 +72,8 @@ def trials_table(rows: pd.DataFrame) -> Block:
     )
     how = ("setup", "network", "task", "format", "batch_size", "optimizer", "data", "software", "xla")
     columns = show.headings(*how, "status", "examples_per_second", reason="Note")
-    return summary + show.table(rows, columns, "The chapter's trials.", folded=True)
+    cut = f" These are the latest {MOST_TRIALS}; studylib results lists all." * (len(rows) > MOST_TRIALS)
+    return summary + show.table(rows.tail(MOST_TRIALS), columns, f"The chapter's trials.{cut}", folded=True)
 
 
 def weights_table(weights: pd.DataFrame, caption: str, data: Block | None = None) -> Block:

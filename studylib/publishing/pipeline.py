@@ -8,7 +8,7 @@ from studylib.errors import one_of
 from studylib.fetching import fetch_all
 from studylib.publishing import execution
 from studylib.publishing.book import build_book, check_room
-from studylib.results import archives
+from studylib.results import archives, read_once
 from studylib.results.store import Store
 from studylib.running import parameters
 from studylib.running.bench import Bench
@@ -35,7 +35,8 @@ def run_and_build(
         options, training = {name: chosen | {"train": False} for name, chosen in options.items()}, []
     execution.in_turn({name: options[name] for name in training}, out)
     drawn = [name for name in options if name not in training]
-    side_by_side(lambda name: execution.execute(name, options[name], out), drawn, min(4, host.usable_cores()))
+    with read_once.shared(out / "results"):
+        side_by_side(lambda name: execution.execute(name, options[name], out), drawn, min(4, host.usable_cores()))
     return build_book(out)
 
 

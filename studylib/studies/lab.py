@@ -18,7 +18,7 @@ from studylib.drawing import sections, show, style
 from studylib.drawing.show import Block, note
 from studylib.errors import tell
 from studylib.models.catalogue import workload
-from studylib.results import published, table
+from studylib.results import published, read_once, table
 from studylib.results.store import Store
 from studylib.running import parameters
 from studylib.running.bench import Bench, LocalBench
@@ -29,6 +29,7 @@ from studylib.trial import Device, Trial
 
 # The one workload that every chapter can set beside published figures, whichever of them measured it.
 BRIDGE_MODEL = "resnet50"
+MOST_CARRIED = 2000  # records, by a notebook that only draws
 
 
 @dataclass
@@ -107,13 +108,17 @@ class Study:
         """The chapter's trials. It also carries their records, so that the executed notebook can be imported."""
         if self.rows.empty:
             return show.not_run(f"nothing is stored for this chapter. To measure it: studylib run {self.name}")
+        if len(self.rows) > MOST_CARRIED and not self.options["train"]:
+            too_many = "They are too many for this notebook to carry: to move them, import the folder results/."
+            return sections.trials_table(self.rows) + show.say(too_many)
         shown, store = set(self.rows.id), Store(Path(self.options["out"]) / "results")
         records = store.read(lambda record: record["id"] in shown and json.dumps(record))
         return show.Carrier(sections.trials_table(self.rows).html, tuple(record for record in records if record))
 
 
 def _shown(options: parameters.Options, folder: Path | None = None) -> pd.DataFrame:
-    return table.for_report(table.stored(folder or Path(options["out"]) / "results"), options["profile"])
+    read = table.stored if options["train"] else read_once.stored
+    return table.for_report(read(folder or Path(options["out"]) / "results"), options["profile"])
 
 
 def carried_out(name: str, given: Mapping[str, object]) -> Study:
