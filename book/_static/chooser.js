@@ -2,7 +2,7 @@
 document.addEventListener("DOMContentLoaded", () => {
   const chooser = document.querySelector(".study-chooser");
   if (!chooser) return;
-  const { rows, millions } = JSON.parse(chooser.dataset.known);
+  const { rows, millions, unranked } = JSON.parse(chooser.dataset.known);
   const form = chooser.querySelector("form");
   const { workload, size, deadline } = form.elements;
 
@@ -12,6 +12,7 @@ document.addEventListener("DOMContentLoaded", () => {
 
   function duration([hours, least, most]) {
     const [unit, each] = hours >= 48 ? ["days", 24] : hours >= 1.5 ? ["hours", 1] : ["minutes", 1 / 60];
+    if (most < 1 / 60) return "under a minute";
     return `${rough(hours / each)} ${unit} (${rough(least / each)} to ${rough(most / each)})`;
   }
 
@@ -23,11 +24,12 @@ document.addEventListener("DOMContentLoaded", () => {
   }
 
   function answer(plans) {
-    const able = plans.filter((plan) => plan.cost && plan.inTime === "yes");
-    if (!able.length) return "No priced device surely ends in time. Allow longer, or use more than eight cards.";
+    const able = plans.filter((plan) => plan.cost && plan.inTime === "yes" && plan.rate <= unranked * plan.low);
+    if (!able.length) return "No priced device that we can rank surely ends in time. Allow longer, or use more than eight cards.";
     const [best] = able;
     const rivals = able.filter((plan) => plan.device_name !== best.device_name && plan.cost[1] <= best.cost[2]);
-    const tie = rivals.length ? ` Its range overlaps those of: ${[...new Set(rivals.map((plan) => plan.device_name))].join(", ")}.` : "";
+    const cheapest = rivals.filter((plan) => plan === rivals.find((other) => other.device_name === plan.device_name));
+    const tie = rivals.length ? ` Also in time, and in a tie with it: ${cheapest.map(name).join(", ")}.` : "";
     return `Cheapest that surely ends in time: ${name(best)}, for ${dollars(best.cost[0])} (${best.origin}).${tie}`;
   }
 
@@ -35,9 +37,9 @@ document.addEventListener("DOMContentLoaded", () => {
     Device: name,
     "In time": (plan) => plan.inTime,
     Time: (plan) => (plan.hours ? duration(plan.hours) : ""),
-    Cost: ({ cost }) => (cost ? `${dollars(cost[0])} (${dollars(cost[1])} to ${dollars(cost[2])})` : ""),
+    Cost: ({ cost }) => (cost ? dollars(cost[0]) + (cost[0] < 0.01 ? "" : ` (${dollars(cost[1])} to ${dollars(cost[2])})`) : ""),
     Priced: (plan) => `${plan.provider} ${plan.price_date}`.trim() || "no rent known",
-    Origin: (plan) => plan.origin,
+    Origin: (plan) => plan.origin + (plan.rate > unranked * plan.low ? ", too uncertain to rank" : ""),
   };
 
   function draw() {

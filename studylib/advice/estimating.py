@@ -20,7 +20,7 @@ from studylib.results.export import to_text
 from studylib.running.bench import LocalBench, checked_trace
 from studylib.running.measuring import USUAL_BATCH
 from studylib.running.sweep import Target, check_size, combinations
-from studylib.step_trace import StepTrace
+from studylib.step_trace import CONVOLUTIONS, StepTrace
 from studylib.trial import PRECISIONS, Knobs
 
 MOST_CARDS = 8  # in a host
@@ -114,7 +114,9 @@ def estimate(
                     estimator, variant, replace(asked, network_gbit=gbit, **point), "sharding" not in trial.tuning
                 )
                 rows.append(row | about_model(counted, row.get("examples_per_second", float("nan"))))
-    return pd.DataFrame(rows).reindex(columns=COLUMNS)
+    found = pd.DataFrame(rows).reindex(columns=COLUMNS)
+    found.attrs["has_layouts"] = not trace.is_keras and trace.has(*CONVOLUTIONS)
+    return found
 
 
 def _row(estimator: Estimator, variant: Variant, setting: Setting, may_shard: bool) -> dict[str, Any]:
@@ -144,6 +146,10 @@ def text(rows: pd.DataFrame) -> str:
         first = known.iloc[0]
         items = ", ".join(f"{item} {first[f'{item}_gb']:.1f}" for item in memory.ITEMS)
         lines += [f"Low to high is a 90% interval. Memory on the first row's {first.device_name}, in GB: {items}."]
+    if len(known) and known.backend.iloc[0] != PYTORCH and known.compiled.all():
+        lines += ["That is with XLA, as `measure` would run it."]
+    if rows.attrs.get("has_layouts") and (rows.layout == "contiguous").all():
+        lines += ["That is with channels first, PyTorch's default. Try --set layout=channels_last."]
     if rows.fits_in_memory.eq(False).any():
         unused = {
             "--set checkpointing=true": not rows.checkpointing.any(),

@@ -44,6 +44,11 @@ def compare(
             f"{folder} is a folder, {f'but {rest} is not' if rest else 'and there is no second'}. "
             "Give two output folders, or models; a Hugging Face folder is written hf:FOLDER."
         )
+    elif other and not any(name in MODELS or ":" in name or Path(name).suffix for name in (model, other)):
+        raise StudyError(
+            f"{model} and {other} are neither folders nor models. Give two output folders that exist, or two of: "
+            f"{', '.join(MODELS)}, a saved model, file.py:function."
+        )
     else:
         deadline = start + positive_number("The budget", budget) - ENDING_S
         rows = [_now([model, other or model], [{**both, **a}, {**both, **b}], deadline, matters, allowed or 0)]
@@ -78,7 +83,10 @@ def _now(
         if several := [side for side, each in zip("AB", trials, strict=True) if len(each) > 1]:
             raise StudyError(f"{several[0]} is given several values for one setting. Give one, or sweep with measure.")
         (a,), (b,) = trials
-        tell(f"Comparing for up to {max(0, deadline + ENDING_S - time.monotonic()):.0f} s.")
+        if a == b:
+            tell("A and B are the same, so this shows only the noise. Give a second model, or --b NAME=VALUE.")
+        left_s = max(0, deadline + ENDING_S - time.monotonic())
+        tell(f"Comparing for up to {left_s:.0f} s, or as long as one pair of processes takes.")
         found = live.compared(bench, a, b, deadline, matters, 1 / (1 + allowed))
     sides = [_described(trial, row) for trial, row in zip((a, b), found.rows, strict=True)]
     unlike = [name for name in sides[0] | sides[1] if sides[0].get(name) != sides[1].get(name)]

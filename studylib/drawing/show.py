@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from studylib.drawing import downloads, phone
 from studylib.drawing.style import drawing
-from studylib.drawing.words import labelled, origins
+from studylib.drawing.words import dollars, labelled, origins
 from studylib.results import export, published
 from studylib.results.importing import NOTEBOOK_MIME
 
@@ -24,6 +24,7 @@ LONGEST_OPEN_TABLE = 16
 MOST_OPEN_CAVEATS = 2
 LONGEST_LABEL = 40  # characters; a column of longer text is kept wide enough to read
 WIDEST_TABLE = 6  # beyond this, a column that never changes is said once, in the caption
+_IN_DOLLARS = " ($)"  # ends the heading of a column of money
 _HEADINGS = {
     "setup": "Device", "network": "Model", "workload": "Model", "format": "Precision", "batch_size": "Batch",
     "examples_per_second": "Examples/s", "xla": "XLA", "power_w": "Watts", "training_s": "Training (s)",
@@ -124,7 +125,10 @@ def table(
         columns = {**columns, "origin": "Origin"}
         rows = rows.assign(origin=origins(rows))
     cells = rows[list(columns)].astype(object).map(export.readable).rename(columns=columns)
-    cells = cells.loc[:, (cells != "").any()]
+    for name, heading in columns.items():
+        if heading.endswith(_IN_DOLLARS):
+            cells[heading] = rows[name].map(lambda usd: dollars(usd) if pd.notna(usd) else "")
+    cells = cells.loc[:, (cells != "").any()].rename(columns=lambda heading: heading.removesuffix(_IN_DOLLARS))
     if len(cells) > 1 and cells.shape[1] > WIDEST_TABLE:
         same = [name for name in cells.columns[1:] if cells[name].nunique() == 1]
         caption += "".join(f" {name}: {cells[name].iloc[0]}." for name in same)

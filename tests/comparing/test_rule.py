@@ -92,3 +92,8 @@ def test_one_run_a_side_tells_only_a_large_difference(tmp_path):
 def test_a_wrong_setting_is_refused_before_anything_runs(arguments, cause):
     done = invoked("compare", "fc", *arguments)
     assert (done.exit_code, cause in done.stderr) == (2, True)
+
+
+def test_folders_that_do_not_exist_are_not_called_models(tmp_path):
+    done = invoked("compare", tmp_path / "before", "after")
+    assert (done.exit_code, "neither folders nor models" in done.stderr) == (2, True)

@@ -127,6 +127,8 @@ def test_the_first_pages_controls_and_downloads_work_offline(smoke_book):
         in_time, time, cost, priced, origin = cells("H100-SXM")[1:]
         assert (in_time, time, origin) == ("yes", "20 hours (18 to 22)", "published")
         assert (cost.split()[0], priced) == (f"${20 * h100.usd_per_hour:.0f}", f"{h100.provider} {h100.price_date}")
+        tab.get_by_label("Deadline").select_option("8 hours")
+        assert re.match(r"Cheapest that surely ends in time: 8 x (?!TPU)", tab.inner_text(".study-chooser p"))
         tab.get_by_label("Deadline").select_option("an hour")
         assert (cells("H100-SXM")[1], "No priced device" in tab.inner_text(".study-chooser p")) == ("no", True)
         tab.get_by_label("Workload").select_option("Llama 8B with LoRA")
@@ -143,6 +145,10 @@ def test_a_page_names_each_download_apart_and_gives_each_caveat_once(smoke_book)
             found = re.findall(pattern, page.read_text())
             assert len(found) == len(set(found)), page
     shown = text_of((smoke_book / "html" / "mixed_precision.html").read_text())
+    figures = re.findall(r"(?s)<figure.*?</figure>", (smoke_book / "html" / "paradnn.html").read_text())
+    drawn = [figure for figure in figures if "<img" in figure]
+    assert len(drawn) > 7
+    assert all("<a download=" in figure for figure in drawn)
     assert shown.count("Purchase prices are undated and") == 1
 
 

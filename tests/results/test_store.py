@@ -8,7 +8,7 @@ import pytest
 from helpers import MACHINE, record, rows
 
 from studylib.errors import StudyError
-from studylib.results import published, table
+from studylib.results import published, read_once, table
 from studylib.results.privacy import scrub
 from studylib.results.rows import is_settled, to_row
 from studylib.results.store import Store
@@ -96,3 +96,13 @@ def test_every_published_row_cites_a_source_and_a_known_device():
         figures = published.read(name)
         assert set(figures.source) <= sources
         assert figures.device_name.notna().all()
+
+
+def test_notebooks_share_one_reading_of_their_own_store_alone(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    Store(first).append(record(100))
+    Store(second).append(record(200))
+    with read_once.shared(first):
+        Store(first).append(record(300))
+        assert [list(read_once.stored(each).examples_per_second) for each in (first, second)] == [[100], [200]]
+    assert sorted(read_once.stored(first).examples_per_second) == [100, 300]

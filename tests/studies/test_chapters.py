@@ -77,10 +77,10 @@ def download(page, column):
     [
         ("mixed_precision", "runs ResNet-50 at 2.5x the speed of float32 (measured)"),
         ("mixed_precision", "3.08x at 4 0.100 at 2; 0.100 at 4 0.1 the law describes it measured"),
-        ("mixed_precision", "Tesla T4 1.42 0.498"),  # 1,281,167 images at 250 a second, in hours and dollars
-        ("tpu_vs_v100", "Tesla T4, Adam: 2 hours of training (measured), about $0.70 if rented"),
+        ("mixed_precision", "Tesla T4 1.42 $0.50"),  # 1,281,167 images at 250 a second, in hours and dollars
+        ("tpu_vs_v100", "Tesla T4, Adam: 2 hours of training (measured), costing $0.70 if rented"),
         ("tpu_vs_v100", "Tesla T4, SGD never (best 0.400)"),
-        ("tpu_vs_v100", "Adam needed 2 epochs and SGD never reached the target"),
+        ("tpu_vs_v100", "Adam met the target at epoch 2 and SGD never reached the target"),
         ("cpu_gpu_tpu", "Xception runs at 75% of its synthetic speed from shards"),
         ("cpu_gpu_tpu", "Xception Tesla T4 16 2,000 40 400"),
         ("p100_vs_1080ti", "1.8x at 2 0.111 at 2"),
@@ -91,7 +91,7 @@ def download(page, column):
         ("your_model", "That is 2x a plain model.fit at batch 32, which makes 1,000"),
         ("your_model", "Train on Tesla T4 (this machine): 5 minutes,"),
         ("claims", "Speed over float32, claimed about 2: undecided . ? 2.5 (2.38 to"),
-        ("findings", "about $0.70 if rented"),
+        ("findings", "costing $0.70 if rented"),
         ("today", "ResNet-50 RTX 4090 448 1,301 images"),
     ],
 )

@@ -31,7 +31,7 @@ def test_a_lead_within_the_intervals_is_a_tie():
     assert said(960).count("in a tie with B") == 2
     assert said(500) == (
         "The A is fastest, at 1,000 images a second (published). The A is cheapest to rent: $100.00 and 27.8 hours "
-        "for 100,000,000 images (published, P 2026-01-01)."
+        "for 100,000,000 images (published speed, rent from P 2026-01-01)."
     )
 
 
@@ -49,4 +49,4 @@ def test_a_claim_shows_its_verdict_on_todays_cards():
     assert set(today.claim) <= {claim.id for group in claims.CLAIMS.values() for claim in group}
     page = claims.claims_of(claims.judge(study_of()), "p100_vs_1080ti", today).html
     shown = text_of(page.partition('id="p100-1"')[2].partition("</td>")[0])
-    assert "data-centre one. does not hold Speed over the H100's, above 0.67: 0.35x to 0.47x on RTX 4090" in shown
+    assert "data-centre one. does not hold Speed over the H100's, above 0.67: 0.346x to 0.466x" in shown

@@ -20,7 +20,7 @@ CLAIMS = studies.having("claims", "CLAIMS")
 QUESTIONS = {"own": "The study's data", "independent": "Independent evidence", "yours": "Your hardware"}
 
 _COUNTED = {
-    "holds": "holding", "partly tested": "holding as far as tested", "undecided": "undecided", "mixed": "mixed",
+    "holds": "holding", "partly tested": "partly tested", "undecided": "undecided", "mixed": "mixed",
     "does not hold": "not holding",
 }  # fmt: skip
 _MARKS = {"passes": "✓", "fails": "✗", "undecided": "?", "arithmetic": "="}

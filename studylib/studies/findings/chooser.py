@@ -7,7 +7,7 @@ import pandas as pd
 
 from studylib.drawing import show
 from studylib.drawing.show import Block
-from studylib.studies.today.figures import JOB
+from studylib.studies.today.figures import JOB, UNRANKED
 
 _COLUMNS = [
     "workload", "unit", "device_name", "n_devices", "rate", "low", "high", "origin", "usd_per_hour", "provider",
@@ -22,6 +22,7 @@ def chooser(known: pd.DataFrame) -> Block:
     data = {
         "rows": json.loads(rows[_COLUMNS].to_json(orient="records")),
         "millions": {u: n / 1e6 for u, n in JOB.items()},
+        "unranked": UNRANKED,
     }
     workloads = "".join(f"<option>{escape(name)}</option>" for name in rows.workload.unique())
     deadlines = "".join(

@@ -13,6 +13,7 @@ from studylib.studies import bridge
 from studylib.studies.lab import Study
 from studylib.studies.paradnn import summary
 from studylib.studies.today import figures as today
+from studylib.studies.today.rows import DEVICES
 
 MOST_LISTED = 500
 IMAGES = 1_000_000
@@ -37,8 +38,15 @@ def provenance(study: Study) -> Block:
 
 
 def answer(study: Study) -> Block:
-    own = "studylib estimate says whether it fits and how fast it runs, and studylib advise what it costs and where."
-    return show.answer(today.by_workload(study) + show.point("Your own model", own))
+    scope = show.say(
+        f"That ranks {len(DEVICES)} current devices, on code as its source ran it.",
+        "Tuned code and older cards may cost less.",
+    )
+    own = Block(
+        "<p><b>Your own model.</b> <code>studylib estimate</code> says whether it fits and how fast it runs. "
+        "<code>studylib advise</code> tries those settings and cards too, and says what it costs and where.</p>"
+    )
+    return show.answer(today.by_workload(study) + scope + own)
 
 
 def resnet_costs(study: Study) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from studylib.studies.today import rows as today
 
 
 def _tests(prices: pd.DataFrame) -> list[tuple[str, str, str, Rule, pd.DataFrame]]:
-    """Each conclusion with the claims that state it, its quantity, its rule and a `ratio` for each device and workload."""
+    """Each conclusion with its claims, its quantity, its rule and a `ratio` for each device and workload."""
     known = today.best_known(prices)
     one = known.query("half and n_devices == 1")
     h100, scaling = one[one.device_name == "H100-SXM"], today.scaling()
@@ -41,6 +41,11 @@ def _tests(prices: pd.DataFrame) -> list[tuple[str, str, str, Rule, pd.DataFrame
     ]  # fmt: skip
 
 
+def _found(ratios: pd.DataFrame) -> str:
+    ends = ratios.ratio_low.min(), ratios.ratio_high.max()
+    return f"{words.span(ratios.ratio)} (with intervals, {ends[0]:.2g} to {ends[1]:.2g})"
+
+
 def judged(prices: pd.DataFrame) -> pd.DataFrame:
     """A row for each conclusion: by cited runs alone where there are any, and else by estimates."""
     found = []
@@ -51,7 +56,7 @@ def judged(prices: pd.DataFrame) -> pd.DataFrame:
         found.append(
             {
                 "conclusion": text, "claim": claim, "verdict": part_verdict(outcomes),
-                "test": f"{quantity}, {rule.text}", "found": words.span(used.ratio) if len(used) else "",
+                "test": f"{quantity}, {rule.text}", "found": _found(used) if len(used) else "",
                 "on": words.listing(used.device_name), "origin": "published" if len(cited) else "estimated",
                 "source": ", ".join(used.source.unique()) * bool(len(cited)),
             }

@@ -32,7 +32,8 @@ def leaders(rows: pd.DataFrame) -> str:
     if (costs := today.job_costs(rows, JOB[unit])).empty:
         return text
     best = costs.loc[costs.cost_usd.idxmin()]
-    price = ", ".join(filter(None, [best.origin, f"{best.provider} {best.price_date}".strip()]))
+    rent = f"{best.provider} {best.price_date}".strip()
+    price = f"{best.origin} speed" + f", rent from {rent}" * bool(rent)
     return (
         f"{text} The {words.device(best)} is cheapest to rent: {words.dollars(best.cost_usd)} and "
         f"{words.duration(3600 * best.hours)} for {JOB[unit]:,} {unit} ({price})"

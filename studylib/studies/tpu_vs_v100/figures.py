@@ -56,7 +56,7 @@ def _our_answer(rows: pd.DataFrame) -> Block:
     if not rows.reached.any():
         return say(f"No run reached {goal}: the best loss was {rows.best_loss.min():.3f}.")
     best = rows.loc[rows.seconds_to_target.idxmin()]
-    cost = f", about {words.dollars(best.on_demand_usd)} if rented" if pd.notna(best.on_demand_usd) else ""
+    cost = f", costing {words.dollars(best.on_demand_usd)} if rented" if pd.notna(best.on_demand_usd) else ""
     return say(
         f"With the small CNN, the fastest way to {goal} was {words.describe(best, 'device', 'optimizer')}:",
         f"{words.duration(best.seconds_to_target)} of training ({best.origin}){cost}.",
@@ -101,7 +101,7 @@ def protocol(study: Study) -> Block:
     ) + sections.departures(
         (
             repeats.max() < STUDY_REPEATS,
-            f"times are means of at most {repeats.max()} Adam runs, not {STUDY_REPEATS}. The full profile "
+            f"times rest on at most {words.counted(repeats.max(), 'Adam run')}, not {STUDY_REPEATS}. The full profile "
             f"runs {STUDY_REPEATS}.",
         ),
         (
