@@ -64,10 +64,11 @@ def with_fitted_speedup(points: pd.DataFrame, count: str = "n_replicas") -> pd.D
         for number, series in points.groupby("scaling_series")
     }
     fraction = points.scaling_series.map(fractions).astype(float)
-    return points.assign(fitted_fraction=fraction, fitted_speedup=_law(points[count], fraction))
+    return points.assign(fitted_fraction=fraction, fitted_speedup=speedup_by_law(points[count], fraction))
 
 
-def _law(n: Any, fraction: Any) -> Any:
+def speedup_by_law(n: Any, fraction: Any) -> Any:
+    """Of `n` replicas over one, when that `fraction` of the work does not parallelise."""
     return 1 / (fraction + (1 - fraction) / n)
 
 
@@ -103,7 +104,7 @@ def _fit(n: np.ndarray, gain: np.ndarray) -> dict[str, Any]:
     if counts < FEWEST_COUNTS:
         return {"counts": counts, "describes": None, "verdict": f"no fit: it needs {FEWEST_COUNTS} counts"}
     fraction = _best_fraction(n, gain)
-    miss = float(np.abs(_law(n, fraction) / gain - 1).max())
+    miss = float(np.abs(speedup_by_law(n, fraction) / gain - 1).max())
     if miss <= TOLERANCE:
         verdict = "the law describes it"
     elif (gain > n * (1 + TOLERANCE)).any():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from studylib.analysis.amdahl import speedup_by_law
 from studylib.analysis.repeats import group_numbers, settings
 from studylib.drawing import downloads, words
 from studylib.drawing.style import ORIGIN_MARKERS, colour
@@ -115,10 +116,11 @@ def lines(ax: Any, rows: pd.DataFrame, y: str, x_axis: str, y_axis: str, log: st
 
 
 def amdahl_curves(ax: Any, points: pd.DataFrame, count: str = "n_replicas") -> None:
-    """A line through each series' `fitted_speedup`, in the colour of its points."""
+    """The law at each series' `fitted_fraction`, in the colour of its points."""
     downloads.note(ax, ["fitted_speedup"])
     for _, part in points.groupby("scaling_series"):
-        ax.plot(part[count], part.fitted_speedup, color=colour_of(ax, part), linewidth=1)
+        n = np.geomspace(1, part[count].max())
+        ax.plot(n, speedup_by_law(n, part.fitted_fraction.iloc[0]), color=colour_of(ax, part), linewidth=1)
 
 
 def scaling(ax: Any, points: pd.DataFrame, count: str = "n_replicas") -> None:
