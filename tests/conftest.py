@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from helpers import studylib
+from helpers import THEIRS, fill, studylib
 
 from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
@@ -48,6 +48,7 @@ def cpu(bench):
 def smoke_book(tmp_path_factory, offline):
     """The output folder of a real `studylib run`: every notebook through papermill, then the book."""
     out = tmp_path_factory.mktemp("book")
+    fill(out, *THEIRS)
     done = studylib("run", "--profile", "smoke", "--out", out)
     assert done.stdout.splitlines()[-1] == str(out / "html" / "index.html")
     return out

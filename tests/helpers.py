@@ -140,3 +140,24 @@ def without(folder, *libraries):
 
 def free_port():
     return int(free_address().rpartition(":")[2])
+
+
+THEIRS = (
+    "thesis.txt", "html/thesis.html", "html/CNAME", "html/.git/HEAD", "html/guide/mine.html", "notebooks/mine.ipynb",
+    "results/notes.txt", "kaggle/mixed_precision-gpu/notes.md", "slurm/mine.sh", "flower_photos.tgz", "data.csv",
+)  # fmt: skip
+
+
+def fill(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"the user's {name}")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def overwritten(folder, names=THEIRS):
+    """Those of the files from `fill` that are no longer as they were."""
+    return [name for name in names if (folder / name).read_text() != f"the user's {name}"]

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from studylib import backends
-from studylib.models import hubs
+from studylib.models import hubs, user_files
 
 _KERNELS = {"eager": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
 _FUNCTIONS = ("cross_entropy", "mse_loss", "l1_loss", "binary_cross_entropy_with_logits")
@@ -19,14 +19,14 @@ def for_keras(fit: Any) -> str:
     backend = backends.REGISTRY[fit.backend]
     lines = ["import os", f'os.environ["KERAS_BACKEND"] = "{fit.backend}"  # before importing Keras']
     lines += [*backend.cpu_lines * (fit.device_kind == "cpu"), "import keras", *backend.fit_lines]
-    if _is_set(fit, "version") and ".py:" not in fit.model:
+    if user_files.is_own(fit.model) and ".py:" not in fit.model:
         policy = fit.precision if fit.precision.startswith("mixed") else "float32"
         remark = "after loading the model: a saved layer keeps its own precision"
         lines.append(f'for layer in model._flatten_layers(): layer.dtype_policy = "{policy}"  # {remark}')
     elif fit.precision.startswith("mixed"):
         lines.append(f'keras.mixed_precision.set_global_policy("{fit.precision}")  # before building the model')
     xla, steps = bool(fit.xla), f"{fit.steps_per_execution:.0f}"
-    if _is_set(fit, "own_train_step"):
+    if pd.notna(own_step := getattr(fit, "own_train_step", None)) and own_step:
         lines.append(f"model.jit_compile, model.steps_per_execution = {xla}, {steps}  # after your own compile")
     else:
         lines.append(f"model.compile(optimizer, loss, jit_compile={xla}, steps_per_execution={steps})")

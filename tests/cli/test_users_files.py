@@ -4,27 +4,12 @@ import os
 import shutil
 
 import pytest
-from helpers import CASES, ROOT, invoked, studylib
+from helpers import CASES, ROOT, THEIRS, contents, fill, invoked, studylib
 
 from studylib import paths
 from studylib.cli import main
 from studylib.errors import StudyError
 from studylib.written import Written
-
-THEIRS = (
-    "thesis.txt", "html/thesis.html", "html/CNAME", "html/.git/HEAD", "html/guide/mine.html", "notebooks/mine.ipynb",
-    "results/notes.txt", "kaggle/mixed_precision-gpu/notes.md", "slurm/mine.sh", "flower_photos.tgz", "data.csv",
-)  # fmt: skip
-
-
-def fill(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"the user's {name}")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.slow
@@ -42,15 +27,13 @@ def test_every_command_leaves_a_users_files_as_they_were(tmp_path):
         "compare": [paths.REFERENCE, paths.REFERENCE, *out],
         "results": out,
         "kaggle": ["mixed_precision", *out],
-        "run": ["claims", *smoke, *out],
-        "book": [*smoke, *out],
     }
-    assert set(commands) == set(main.commands)
+    # A book takes a minute, so those two are checked where test_book.py and test_damaged_records.py build theirs.
+    assert {*commands, "run", "book"} == set(main.commands)
     for command, arguments in commands.items():
         code = {"check": 2, "fetch": 1}.get(command, 0)  # there is no such device, and the archive is the user's
         studylib(command, *arguments, expect=code, cwd=tmp_path, env=os.environ | {"STUDYLIB_CACHE": "."})
         assert before.items() <= contents(tmp_path).items(), command
-    assert (tmp_path / "html" / "claims.html").is_file()
 
 
 @pytest.mark.parametrize(

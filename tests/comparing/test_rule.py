@@ -60,9 +60,10 @@ def test_two_folders_are_compared_by_workload_and_name_what_differed(tmp_path):
     ]  # fmt: skip
     assert all(change in invoked("compare", before, after).stdout for change in ("Keras 3 to Keras 4", "machine: "))
     assert [invoked("compare", before, after, "--fail-if-slower", p).exit_code for p in ("10%", 30)] == [1, 0]
+    (tmp_path / "empty").mkdir()
     for other, cause in (
         (store("unlike", {4: 1}), "share no workload"),
-        (tmp_path, "no timed results"),
+        (tmp_path / "empty", "no timed results"),
         ("x", "is not"),
     ):
         done = invoked("compare", before, other)

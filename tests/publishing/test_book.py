@@ -9,7 +9,7 @@ import nbformat
 import pandas as pd
 import papermill
 import pytest
-from helpers import ROOT, text_of
+from helpers import ROOT, THEIRS, overwritten, text_of
 
 import studylib
 from studylib import studies
@@ -31,7 +31,12 @@ def without_code(page):
 
 
 def pages(out):
-    return [page for page in (out / "html").rglob("*.html") if "_static" not in page.parts]
+    found = (page for page in (out / "html").rglob("*.html") if "_static" not in page.parts)
+    return [page for page in found if str(page.relative_to(out)) not in THEIRS]
+
+
+def test_a_run_leaves_a_users_files_as_they_were(smoke_book):
+    assert overwritten(smoke_book) == []
 
 
 def test_every_experiment_measured_this_machine(smoke_book):

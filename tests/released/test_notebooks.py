@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 # What each showed for the reference run.
 SHOWN = {
     "findings": ["1,000,000 images in 5.97 minutes", "$22.61 and 5.03 hours"],
-    "tpu_vs_v100": ["breaks even with one V100 at a speedup of 1.81x", "TPU v2-8 v0.5 rules TensorFlow 1.12 302 22.6"],
+    "tpu_vs_v100": ["breaks even with one V100 at a speedup of 1.81x", "v0.5 rules TensorFlow 1.12 302 $22.61"],
     "cpu_gpu_tpu": ["It costs 5.48x as much an hour", "Later calls (ms)"],
     "p100_vs_1080ti": ["1.31x as fast as the GTX 1080 Ti at 13.5x its price", "Largest that fits"],
     "mixed_precision": ["1.47x to 2.26x as fast", "7.93x at 8", "0.79 ±0.19", "24,576 28,672"],

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 import pytest
-from helpers import CASES, invoked, record, studylib, text_of
+from helpers import CASES, THEIRS, fill, invoked, overwritten, record, studylib, text_of
 
 from studylib import paths
 from studylib.results import table
@@ -74,7 +74,9 @@ def test_import_refuses_by_file_and_line_and_results_still_lists(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_book_builds_from_a_damaged_store(tmp_path):
+def test_the_book_builds_from_a_damaged_store_beside_a_users_files(tmp_path):
     write_damaged(tmp_path)
+    fill(tmp_path, *THEIRS)
     assert "damaged.jsonl: skipped damaged line" in studylib("book", "--out", tmp_path).stderr
     assert "Test CPU" in text_of((tmp_path / "html" / "paradnn.html").read_text())
+    assert overwritten(tmp_path) == []
