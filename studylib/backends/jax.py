@@ -156,8 +156,12 @@ class BackendStepper(KerasStepper):
 
     def repeat(self, placed: Batch, steps: int) -> None:
         self._steps_taken += steps
+        # With several steps queued, replicas on a CPU can wait for each other in the all-reduce for ever.
+        one_at_a_time = self._trial.device_kind == "cpu" and self._trial.n_replicas > 1
         for _ in range(steps):
             self._state, self._loss = self._step(self._state, placed)
+            if one_at_a_time:
+                jax.block_until_ready(self._state)
 
     def synchronise(self) -> float:
         jax.block_until_ready(self._state)

@@ -96,3 +96,10 @@ def test_fit_is_timed_without_the_start_of_its_epoch():
     assert within_epoch(ends, 4, window_s=0.5) == [(0.5, 16, 16)] * 2
     assert within_epoch(ends, 1, window_s=9) == [(1, 8, 8)]
     assert within_epoch(ends[:3], 1, window_s=0.001) == [(0.125, 1, 1)] * 2
+
+
+@pytest.mark.skipif(host.usable_cores() < 2, reason="needs two cores")
+def test_replicas_under_jax_get_through_long_windows_of_short_steps(bench, cpu):
+    trial = cpu.trial("fc", TINY_FC, backend="jax", profile="full")
+    (row,) = bench.run(cpu.scaling_series(trial, 8, [2]))
+    assert row["status"] == "ok", row["reason"]
