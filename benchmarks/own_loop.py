@@ -44,6 +44,7 @@ CASES = IN_KERAS | {
 }
 TUNED = ("Small FC", "Large FC", "Small CNN", "Small RNN", "ResNet-18, PyTorch")
 BUDGET_S = 60
+TURNS_S = 8  # for each pair
 
 
 def usual_loop(trial: Trial) -> Trial:
@@ -52,7 +53,7 @@ def usual_loop(trial: Trial) -> Trial:
 
 def over(bench: LocalBench, loop: Trial, ours: Trial, pairs: int) -> dict[str, float]:
     ratios = [
-        rule.middle([math.log(b / a) for a, b in live.in_turns(bench, [loop, ours], math.inf).turns])
+        rule.middle([math.log(b / a) for a, b in live.in_turns(bench, [loop, ours], TURNS_S).turns])
         for _ in range(pairs)
     ]
     return {"ratio": math.exp(np.mean(ratios)), "ratio_low": math.exp(min(ratios)), "ratio_high": math.exp(max(ratios))}

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
+from studylib import host
 from studylib.backends import cuda, failures, keras_shared
 from studylib.backends.keras_shared import KerasStepper, reported_loss, training_loss
 from studylib.datasets.synthetic import Batch
@@ -18,6 +19,9 @@ from studylib.errors import TrialFailed
 from studylib.models.cost import OwnStep, eagerly
 from studylib.models.recipe import Recipe, as_train_step_takes
 from studylib.trial import Trial
+
+# Of a step, for each CPU core. Beside that much work a call from Python is not felt, and a loop only slows the compiler.
+LONG_STEP_FLOPS = 1e9
 
 
 def accelerators() -> list[dict[str, Any]]:
@@ -104,7 +108,16 @@ class BackendStepper(KerasStepper):
         self._loss = tf.zeros(())
         self._step = self._replicated_step(trial.xla) if self._replicas > 1 else self._single_step(trial.xla)
         self._loop = tf.function(self._steps, autograph=False)
+        # Inside a graph loop, the replicas' all-reduce has never been shown to be safe on GPUs.
+        self._loops = self._replicas == 1 and not self._model.run_eagerly
         self._forward = tf.function(self._infer, jit_compile=trial.xla, autograph=False)
+
+    def cost(self, batch_size: int) -> dict[str, Any]:
+        found = super().cost(batch_size)
+        self._loops &= (
+            self._trial.device_kind != "cpu" or found["flops_per_step"] < LONG_STEP_FLOPS * host.usable_cores()
+        )
+        return found
 
     def _own_step_to_trace(self) -> OwnStep | None:
         if not self.recipe.own_step:
@@ -192,12 +205,15 @@ class BackendStepper(KerasStepper):
 
     def repeat(self, placed: Batch, steps: int) -> None:
         self._steps_taken += steps
-        if self._replicas > 1 or self._model.run_eagerly:
-            # Inside a graph loop, the replicas' all-reduce has never been shown to be safe on GPUs.
+        if self._loops:
+            self._loss = self._loop(placed, tf.constant(steps))
+        else:
             for _ in range(steps):
                 self._loss = self._step(placed)
-        else:
-            self._loss = self._loop(placed, tf.constant(steps))
+
+    def step(self, batch: Batch) -> None:
+        self._steps_taken += 1
+        self._loss = self._step(self.place(batch))
 
     def synchronise(self) -> float:
         if self._trial.n_nodes == 1:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,7 +24,9 @@ from studylib.trial import Trial
 
 WINDOW_S = {"cpu": 0.03, "gpu": 0.2, "tpu": 0.2}  # the shorter, the more of the drift both sides share
 FIT_WINDOW_S = 0.25  # each is an epoch, which must outlast its start
-FEWEST_TURNS, LEAST_PAIR_S = 4, 0.8
+FEWEST_TURNS, LEAST_TURNS_S, USUAL_TURNS_S = 4, 0.8, 1.5  # of a pair
+FORKING_S = 0.7  # what a pair's start takes beside building and compiling
+ALIKE = 1.5  # steps whose times differ by less are taken in equal numbers
 IN_TURNS, APART = "alternating windows", "alternating processes"
 
 Rates = tuple[float, float]  # examples a second of A and of B
@@ -48,6 +51,11 @@ class Pair(NamedTuple):
     turns: list[Rates]
     rows: list[Row]
 
+    @property
+    def start_s(self) -> float:
+        """Without the import of the framework, which only the first pair waits for."""
+        return FORKING_S + max(row.get("build_s", 0) + row.get("compile_s", 0) for row in self.rows)
+
 
 class _Ended(Exception):
     """A worker left before its last turn. Its row says why."""
@@ -65,9 +73,10 @@ class _Side:
         except (OSError, ValueError):
             raise _Ended from None
 
-    def rate(self, window_s: float) -> float:
-        updates = max(1, round(window_s / self.step_s / self._steps_an_update))
-        seconds, _, taken = self._ask(int(updates * self._steps_an_update))
+    def rate(self, steps: float, after_a_step: bool) -> float:
+        if after_a_step:
+            self._ask(int(self._steps_an_update))
+        seconds, _, taken = self._ask(int(max(1, round(steps / self._steps_an_update)) * self._steps_an_update))
         return self._batch * taken / seconds
 
 
@@ -113,17 +122,34 @@ def _live(bench: LocalBench, trials: Sequence[Trial], rows: list[Row]) -> Iterat
         rows += [each.result() for each in running]
 
 
-def in_turns(bench: LocalBench, trials: Sequence[Trial], deadline: float) -> Pair:
-    start, rows = time.monotonic(), list[Row]()
+def in_turns(bench: LocalBench, trials: Sequence[Trial], seconds: float) -> Pair:
+    """One pair of processes, which take turns for about that long."""
+    rows = list[Row]()
     with _live(bench, trials, rows) as sides:
-        least = (FIT_WINDOW_S if trial.task == "fit" else WINDOW_S[trial.device_kind] for trial in trials)
-        window_s = max(*least, *(side.step_s for side in sides))
-        ready = time.monotonic()
-        # A slow start is paid for once a pair, so such a pair takes more turns. The first also waits for imports.
-        end = min(deadline, ready + max(LEAST_PAIR_S, min(ready - start, 40 * window_s) / 2))
-        windows = [lambda side=side: side.rate(window_s) for side in sides]
+        fits = [trial.task == "fit" for trial in trials]
+        longest = max(side.step_s for side in sides)
+        window_s = max(FIT_WINDOW_S * any(fits), longest, *(WINDOW_S[t.device_kind] for t in trials))
+        # A window's first step finds the caches cold, which favours the side with more steps, and `fit`, which omits it.
+        windows = [
+            partial(side.rate, window_s / (longest if longest < ALIKE * side.step_s else side.step_s), any(fits) > fit)
+            for side, fit in zip(sides, fits, strict=True)
+        ]
+        end = time.monotonic() + seconds
         turns = take_turns(windows, lambda n: n >= FEWEST_TURNS and not n % 2 and time.monotonic() > end)
     return Pair(turns, rows)
+
+
+def _least_seconds(last: Pair, trials: Sequence[Trial]) -> float:
+    step_s = max(trial.global_batch_size / rate for trial, rate in zip(trials, last.turns[0], strict=True))
+    return last.start_s + max(LEAST_TURNS_S, 2 * (1 + FEWEST_TURNS) * step_s)
+
+
+def _seconds_of_turns(pairs: Sequence[Pair], left_s: float) -> float:
+    """As long as a pair's start, since that is paid for anyway; less if that lets the fewest pairs fit."""
+    if not pairs:
+        return max(LEAST_TURNS_S, min(USUAL_TURNS_S, left_s / 8))
+    start_s = pairs[-1].start_s
+    return max(LEAST_TURNS_S, min(start_s, left_s / max(1, rule.FEWEST_PAIRS - len(pairs)) - start_s))
 
 
 def apart(bench: LocalBench, trials: Sequence[Trial], number: int) -> Pair:
@@ -143,19 +169,19 @@ def compared(
     # One process owns a TPU, and ranks cannot wait for a turn.
     method = APART if any(trial.device_kind == "tpu" or trial.n_processes > 1 for trial in (a, b)) else IN_TURNS
     pairs: list[Pair] = []
-    seconds: list[float] = []
     while True:
         start, trials = time.monotonic(), [replace(trial, seed=len(pairs)) for trial in (a, b)]
+        turns_s = _seconds_of_turns(pairs, deadline - start)
         try:
-            pairs.append(in_turns(bench, trials, deadline) if method == IN_TURNS else apart(bench, trials, len(pairs)))
+            pairs.append(in_turns(bench, trials, turns_s) if method == IN_TURNS else apart(bench, trials, len(pairs)))
         except SideFailed as failure:
             if failure.status != "oom" or method == APART:
                 raise
             method, pairs = APART, []
             continue
-        seconds.append(time.monotonic() - start)
+        another_s = _least_seconds(pairs[-1], trials) if method == IN_TURNS else time.monotonic() - start
         ratios = [[math.log(of_b / of_a) for of_a, of_b in pair.turns] for pair in pairs]
         early = rule.sure_already(ratios, matters, line)
-        if early or time.monotonic() + (max(seconds[1:][-3:], default=seconds[0] / 2)) > deadline:
+        if early or time.monotonic() + another_s > deadline:
             rate = float(np.median([of_a for pair in pairs for of_a, _ in pair.turns]))
             return Comparison(early or rule.judged(ratios, matters=matters), rate, len(pairs), method, pairs[-1].rows)

@@ -74,7 +74,8 @@ def _with_stepper(trial: Trial, backend: Any, found: dict[str, Any]) -> dict[str
     measurement = {"build_s": time.perf_counter() - start, "parameters": stepper.parameters()}
     if stepper.steps_an_update > 1:
         measurement["steps_an_update"] = stepper.steps_an_update
-    if trial.task not in ("latency", "capacity", "turns"):
+    # TensorFlow chooses its loop by the cost. PyTorch's takes a whole pass, which a comparison can do without.
+    if trial.task not in ("latency", "capacity") and (trial.task, trial.backend) != ("turns", PYTORCH):
         measurement |= stepper.cost(trial.global_batch_size)
     if trial.task != "trace":
         measurement.pop("trace", None)

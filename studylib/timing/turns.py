@@ -13,8 +13,8 @@ from studylib.trial import Trial
 
 
 def measure(trial: Trial, stepper: Stepper) -> dict[str, Any]:
-    clock, _ = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
-    return {"windows": served(trial, clock, stepper.steps_an_update)}
+    clock, compile_s = compiled_clock(trial, stepper, steps_on_data(trial, stepper))
+    return {"compile_s": compile_s, "windows": served(trial, clock, stepper.steps_an_update)}
 
 
 def served(trial: Trial, run: Callable[[int], Window], steps_together: int) -> list[Window]:
