@@ -1,6 +1,7 @@
 """The shape of a stored record, where the schema's check of its row cannot see a fault."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from studylib.results.schema import DECLARED, BadValue
@@ -19,7 +20,7 @@ def _amount(value: Any) -> bool:
 
 
 def _positive(value: Any) -> bool:
-    return _amount(value) and value > 0
+    return type(value) in (int, float) and 0 < value < 1e300
 
 
 def _window(value: Any) -> bool:
@@ -49,10 +50,37 @@ _RAW = {
 _ROW = {"row": {"curve": _POINTS, "power_trace": [_sample], "ops": [{"op": _text, "*": _amount}]}}
 
 
+def _test(shape: Any) -> Callable[[Any], bool]:
+    """The shape as one function: a large store has no time to walk it anew for each record."""
+    if type(shape) is list:
+        item = _test(shape[0])
+        return lambda value: type(value) is list and all(map(item, value))
+    if type(shape) is not dict:
+        return shape
+    tests = {name: _test(part) for name, part in shape.items()}
+    other = tests.pop("*", None)
+    if other and not tests:
+        return lambda value: type(value) is dict and all(map(other, value.values()))
+
+    def has_fields(value: Any) -> bool:
+        if type(value) is not dict:
+            return False
+        for name in value if other else tests:
+            if name in value and not tests.get(name, other)(value[name]):  # type: ignore[misc]
+                return False
+        return True
+
+    return has_fields
+
+
+_IS_RAW, _IS_ROW = _test(_RAW), _test(_ROW)
+
+
 def check(record: dict[str, Any]) -> None:
     if not (_text(record["id"]) and _text(record["recorded_at"]) and _TIME.match(record["recorded_at"])):
         raise BadValue("its id or its time is not valid")
-    _check(record, _ROW if "row" in record else _RAW, "the record")
+    if not (_IS_ROW if "row" in record else _IS_RAW)(record):
+        _check(record, _ROW if "row" in record else _RAW, "the record")
     for part in [record["row"]] if "row" in record else [record["trial"], record["measurement"]]:
         if None in part.values() and (null := {name for name in part if part[name] is None} - _MAY_BE_NULL):
             raise BadValue(f"{min(null)} cannot be null")
@@ -70,6 +98,7 @@ def check(record: dict[str, Any]) -> None:
 
 
 def _check(value: Any, shape: Any, name: str) -> None:
+    """Names the field that is wrong."""
     if type(shape) is dict and type(value) is dict:
         for field in value if "*" in shape else shape.keys() & value.keys():
             _check(value[field], shape.get(field) or shape["*"], field)

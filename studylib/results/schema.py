@@ -26,6 +26,7 @@ def _test(column: Mapping[str, str]) -> Callable[[Any], bool]:
 
 
 _TESTS = {name: _test(column) for name, column in DECLARED.items()} | {"trace": step_trace.is_whole}
+_PLAIN = {name: _TYPES.get(c["type"]) for name, c in DECLARED.items() if not c["choices"] and name != "trace"}
 
 
 def of_type(*types: str) -> tuple[str, ...]:
@@ -35,6 +36,8 @@ def of_type(*types: str) -> tuple[str, ...]:
 def check(row: Mapping[str, Any]) -> None:
     """None is an unknown value. A column that is not declared may be a later release's, and is let through."""
     for name, value in row.items():
+        if type(value) is _PLAIN.get(name):  # most are, and a call for each would double the time
+            continue
         if value is not None and name in _TESTS and not _TESTS[name](value):
             raise BadValue(f"{name} cannot be {value!r:.40}")
     if missing := [name for name in _REQUIRED if not row.get(name)]:

@@ -64,11 +64,14 @@ class Store:
         A whole record takes the place of a table's row for it.
         """
         found: dict[str, tuple[bool, T]] = {}
-        for path in sorted(self.folder.rglob("*.jsonl")):
-            for record_id, entry in read_lines(path, _lines(path), lambda record: ("row" not in record, parse(record))):
+        for path in self.files():
+            for record_id, entry in entries(path, parse):
                 if record_id not in found or entry[0] > found[record_id][0]:
                     found[record_id] = entry
         return (parsed for _, parsed in found.values())
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.rglob("*.jsonl"))
 
     def news(self, parse: Callable[[Record], T], skip: bool = False) -> list[T]:
         """What other writers have added since the last call. With `skip`, it only notes where their files end."""
@@ -84,6 +87,11 @@ class Store:
                     end = start + len(whole)
                 self._read_up_to[path] = end
         return found
+
+
+def entries(path: Path, parse: Callable[[Record], T]) -> Iterator[tuple[str, tuple[bool, T]]]:
+    """Each record's id, whether it is whole and no table's row, and what `parse` makes of it."""
+    return read_lines(path, _lines(path), lambda record: ("row" not in record, parse(record)))
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -1,43 +1,53 @@
 """One tidy table of results, whatever their origin."""
 
-import gc
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from studylib.results import schema
-from studylib.results.rows import Row, may_be_wrong, to_row
-from studylib.results.store import Store
+from studylib.results import reading, schema
+from studylib.results.rows import Row, may_be_wrong
 
 TEXT, COUNTS, NUMBERS, FLAGS, LISTS = map(schema.of_type, ("text", "count", "number", "flag", "list"))
-OTHER = schema.of_type("answer", "list")
+_KINDS = {name: schema.DECLARED[name]["type"] for name in schema.COLUMNS}
+_UNKNOWN = {"text": "", "flag": False}
+_DTYPES = {"count": "float64", "number": "float64", "flag": "bool"}
 
 
 def tidy(rows: Iterable[Row] | pd.DataFrame) -> pd.DataFrame:
     """Every column present and of one type: unknown text is empty, and an unknown number is NaN."""
     table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
-    table = table.reindex(columns=list(dict.fromkeys([*schema.COLUMNS, *table])))
-    columns = {name: table[name].astype(object).fillna("") for name in TEXT if table[name].notna().any()}
-    columns |= {name: pd.Series("", table.index, object) for name in TEXT if name not in columns}
-    columns |= {name: table[name].astype(float) for name in (*COUNTS, *NUMBERS)}
-    columns["n_nodes"] = columns["n_nodes"].fillna(1)
-    columns |= {name: table[name].eq(True) for name in FLAGS}
-    columns |= {name: table[name].astype(object) for name in OTHER}
-    return pd.DataFrame({name: columns.get(name, table[name]) for name in table})
+    columns = {name: _typed(name, table) for name in dict.fromkeys([*schema.COLUMNS, *table])}
+    return pd.DataFrame(columns)
+
+
+def _typed(name: str, table: pd.DataFrame) -> pd.Series:
+    kind = _KINDS.get(name, "")
+    unknown = 1.0 if name == "n_nodes" else _UNKNOWN.get(kind, np.nan)
+    if name not in table:
+        return pd.Series(unknown, table.index, _DTYPES.get(kind, "object"))
+    column = table[name]
+    if kind in ("count", "number"):
+        return column.astype(float).fillna(unknown) if name == "n_nodes" else column.astype(float)
+    if kind == "flag":
+        return column.eq(True)
+    if kind == "text":
+        return pd.Series(column.to_numpy(object, na_value=""), table.index, object)
+    return column.astype(object) if kind else column
 
 
 def join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    parts = [table.dropna(axis=1, how="all") for table in tables if len(table)]
+    parts = [table[[name for name in table if _has_a_value(table[name])]] for table in tables if len(table)]
     return tidy(pd.concat(parts, ignore_index=True) if parts else [])
 
 
+def _has_a_value(column: pd.Series) -> bool:
+    return bool(column.iloc[:1].notna().any() or column.notna().any())
+
+
 def stored(folder: Path) -> pd.DataFrame:
-    gc.disable()  # rows hold no cycles, and scanning them again and again would double the time
-    try:
-        return tidy(Store(folder).read(to_row))
-    finally:
-        gc.enable()
+    return tidy(reading.table_of(folder))
 
 
 def for_report(table: pd.DataFrame, profile: str) -> pd.DataFrame:
