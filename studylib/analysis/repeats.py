@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from studylib.errors import StudyError
 from studylib.models.catalogue import MODELS
@@ -72,9 +72,12 @@ def series_keys(table: pd.DataFrame, along: str, without: Iterable[str] = ()) ->
 
 def group_numbers(table: pd.DataFrame, keys: list[str]) -> pd.Series:
     """A number for each distinct combination of `keys`, with unknown values equal to each other."""
-    if not keys or table.empty:
-        return pd.Series(0, table.index)
-    return table.groupby(keys, dropna=False, sort=False).ngroup()
+    numbers = np.zeros(len(table), np.int64)
+    for name in keys if len(table) > 1 else ():  # `groupby` takes several times as long over forty keys
+        codes = pd.factorize(table[name].to_numpy())[0] + 1
+        if (codes != codes[0]).any():
+            numbers = pd.factorize(numbers * (codes.max() + 1) + codes)[0]
+    return pd.Series(numbers, table.index)
 
 
 def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd.DataFrame:
@@ -87,24 +90,22 @@ def pool(table: pd.DataFrame, value: str = RATE, also: Iterable[str] = ()) -> pd
     require(table, [value])
     if "log_sd" in table:
         return table
-    rows = table[table[value] > 0]
-    if "status" in rows:
-        rows = rows[rows.status == "ok"]
-    groups = group_numbers(rows, list(dict.fromkeys([*identity(rows, [value]), *also])))
-    logs = np.log(rows[value].astype(float)).groupby(groups)
-    runs, mean, sd = logs.transform("size"), logs.transform("mean"), logs.transform("std")
-    half = stats.t.ppf((1 + CONFIDENCE) / 2, (runs - 1).to_numpy(float)) * sd / np.sqrt(runs)
-    own = rows.reindex(columns=["low", "high"] if value == RATE else []).reindex(columns=["low", "high"])
-    pooled = rows.copy().assign(  # copied, since a wide table of many blocks makes pandas warn
-        runs=runs,
-        log_sd=sd,
-        low=np.exp(mean - half).fillna(own.low),
-        high=np.exp(mean + half).fillna(own.high),
-        **{value: np.exp(mean).where(runs > 1, rows[value])},
-    )
+    is_timed = (table[value] > 0) & (table.status == "ok" if "status" in table else True)
+    rows = table if is_timed.all() else table[is_timed]
+    groups = group_numbers(rows, list(dict.fromkeys([*identity(rows, [value]), *also]))).to_numpy()
+    _, firsts, runs = np.unique(groups, return_index=True, return_counts=True)
+    pooled = rows.take(firsts).reset_index(drop=True).copy()  # a wide table of many blocks makes pandas warn
+    logs = pd.Series(np.log(rows[value].to_numpy(float))).groupby(groups)
+    mean, sd = logs.mean().to_numpy(), logs.std().to_numpy()
+    half = special.stdtrit(runs - 1, (1 + CONFIDENCE) / 2) * sd / np.sqrt(runs)
+    found = {"runs": runs, "log_sd": sd}
+    for end, sign in (("low", -1), ("high", 1)):
+        own = pooled[end].to_numpy(float, na_value=np.nan) if value == RATE and end in pooled else np.nan
+        found[end] = np.where(runs > 1, np.exp(mean + sign * half), own)
+    found[value] = np.where(runs > 1, np.exp(mean), pooled[value].to_numpy(float))
     if "unstable" in rows:
-        pooled["unstable"] = rows.unstable.groupby(groups).transform("any")
-    return pooled[~groups.duplicated()].reset_index(drop=True)
+        found["unstable"] = rows.unstable.groupby(groups).any().to_numpy()
+    return pooled.assign(**found)
 
 
 def newest(rows: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from studylib.analysis.repeats import (
     CONFIDENCE,
@@ -104,12 +104,13 @@ def _pair(
     differences: list[list[str]] = [[] for _ in range(len(pairs))]
     unlike = np.zeros(len(pairs), bool)
     for name in named:
-        ours, theirs = pairs[name], pairs[f"baseline_{name}"]
-        differs = (ours != theirs) & (ours.notna() | theirs.notna())
-        for position in np.flatnonzero(differs):
+        both = np.concatenate([pairs[column].to_numpy(object) for column in (name, f"baseline_{name}")])
+        ours, theirs = np.split(pd.factorize(both)[0], 2)  # an unknown value becomes -1
+        for position in np.flatnonzero(differs := ours != theirs):
             differences[position].append(name)
         if name in if_shared and name != "other_columns":  # which may hold measurements too
-            unlike |= (differs & ((ours == theirs).groupby(pairs._group).transform("any"))).to_numpy(bool)
+            of_group = pairs._group.to_numpy()
+            unlike |= differs & np.isin(of_group, of_group[~differs & (ours >= 0)])
     pairs = pairs.copy().assign(
         differs=pd.Series(map(", ".join, differences), pairs.index, object), _distance=list(map(len, differences))
     )[~unlike]
@@ -121,11 +122,13 @@ def _pair(
     return pairs.assign(speedup=gain, speedup_low=gain / np.exp(half), speedup_high=gain * np.exp(half))
 
 
-def _welch_half_width(pairs: pd.DataFrame) -> pd.Series:
+def _welch_half_width(pairs: pd.DataFrame) -> np.ndarray:
     """In logarithms. Unknown unless both sides were repeated: windows understate the spread."""
-    ours, theirs = pairs.log_sd**2 / pairs.runs, pairs.baseline_log_sd**2 / pairs.baseline_runs
-    freedom = (ours + theirs) ** 2 / (ours**2 / (pairs.runs - 1) + theirs**2 / (pairs.baseline_runs - 1))
-    return stats.t.ppf((1 + CONFIDENCE) / 2, freedom.astype(float).fillna(1)) * np.sqrt((ours + theirs).astype(float))
+    runs = pairs[["runs", "baseline_runs"]].to_numpy(float)
+    variances = pairs[["log_sd", "baseline_log_sd"]].to_numpy(float) ** 2 / runs
+    with np.errstate(invalid="ignore", divide="ignore"):
+        freedom = variances.sum(axis=1) ** 2 / (variances**2 / (runs - 1)).sum(axis=1)
+    return special.stdtrit(np.nan_to_num(freedom, nan=1), (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum(axis=1))
 
 
 def precision_gains(rows: pd.DataFrame, value: str = RATE) -> pd.DataFrame:

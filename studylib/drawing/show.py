@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from studylib.drawing import downloads, phone
@@ -169,7 +170,8 @@ def figure(
 def png(drawn: Figure) -> bytes:
     file = io.BytesIO()
     with drawing():
-        drawn.savefig(file, format="png", dpi=140, metadata={"Software": None})
+        drawn.set_dpi(140)
+        FigureCanvasAgg(drawn).print_png(file, metadata={"Software": None})  # `savefig` would draw it twice
     return file.getvalue()
 
 
