@@ -18,7 +18,8 @@ MOST_REPEATS = 7
 FEWEST_STEPS = 6
 WORTHWHILE = 1.05  # a smaller gain is within the noise of one run
 BEYOND_DOUBT = 1.7  # and a larger one needs no second look
-SECOND_LOOK_S = 12
+LIKELY = 1.15  # a lead this large in the second look is kept, though a pair or two cannot prove it
+SECOND_LOOK_S = 8
 LONGEST_STEP_S = 0.5
 FUSED_S = 0.1  # `steps_per_execution` joins steps into calls of about this length
 BACKEND_START_S, PEAK_S = 12, 5
@@ -108,12 +109,12 @@ def _vary(search: "_Search", target: Target, largest: int, cost: Row) -> None:
     """The knobs that usually gain most come first."""
     for precision in set(target.device.native_precisions) & {target.half_precision}:
         search.consider(replace(search.best, precision=precision))
-    if cost.get("has_convolutions"):
-        search.consider(_tuned(search.best, layout="channels_last"))
     largest //= int(search.best.tuning.get("accumulation", 1))
     while search.best.batch_size < largest and search.step_s < LONGEST_STEP_S:
         if not search.consider(replace(search.best, batch_size=min(4 * search.best.batch_size, largest))):
             break
+    if cost.get("has_convolutions"):
+        search.consider(_tuned(search.best, layout="channels_last"))
     if search.best.backend in KERAS:
         _vary_keras(search, target, cost)
         return
@@ -194,14 +195,11 @@ class _Search:
     def _wins_in_turns(self, trial: Trial) -> bool:
         """As `studylib compare` would judge it: two runs made apart also differ by the machine's drift."""
         start, last = time.monotonic(), self.deadline - self.reserve_s
-        if not isinstance(self._bench, LocalBench):
-            return True
-        if start + self._trial_s > last:
-            self.cut_short = True
-            return False
+        if not isinstance(self._bench, LocalBench) or start + self._trial_s > last:
+            return True  # the advice still needs its own loop to beat the plain one
         try:
             found = live.compared(self._bench, self.best, trial, min(last, start + max(SECOND_LOOK_S, self._trial_s)))
         except live.SideFailed:
             return False
         tell(f"In turns with the best so far: {found.judgement.verdict}, {found.judgement.speedup:.2f}x")
-        return found.judgement.verdict == "faster"
+        return found.judgement.verdict == "faster" or found.judgement.speedup > LIKELY
