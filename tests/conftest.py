@@ -3,6 +3,7 @@ import os
 import pytest
 from helpers import THEIRS, fill, studylib
 
+from studylib.running import lending
 from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
 
@@ -33,6 +34,24 @@ def offline(tmp_path_factory):
     os.environ.update(STUDYLIB_OFFLINE="1", STUDYLIB_CACHE=str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_servers():
+    """As in `studylib run`. Otherwise each command would spend seconds importing its framework."""
+    with lending.shared():
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    os.environ["PYTEST_CURRENT_TEST"] = "any"  # a server is lent only within one environment
+
+
+@pytest.fixture
+def own_servers(monkeypatch):
+    """For a test that looks for a command's processes among its children, or limits them."""
+    monkeypatch.delenv(lending.VARIABLE)
+
+
 @pytest.fixture(scope="session")
 def bench(tmp_path_factory, offline):
     with LocalBench(tmp_path_factory.mktemp("bench")) as shared:
@@ -45,7 +64,7 @@ def cpu(bench):
 
 
 @pytest.fixture(scope="session")
-def smoke_book(tmp_path_factory, offline):
+def smoke_book(tmp_path_factory, offline, shared_servers):
     """The output folder of a real `studylib run`: every notebook through papermill, then the book."""
     out = tmp_path_factory.mktemp("book")
     fill(out, *THEIRS)

@@ -20,7 +20,7 @@ from studylib.models.cost import OwnStep, eagerly
 from studylib.models.recipe import Recipe, as_train_step_takes
 from studylib.trial import Trial
 
-# Of a step, for each CPU core. Beside that much work a call from Python is not felt, and a loop only slows the compiler.
+# Of a step, for each CPU core. Beside that, a call from Python is not felt, and a loop only slows the compiler.
 LONG_STEP_FLOPS = 1e9
 
 

@@ -129,7 +129,7 @@ def in_turns(bench: LocalBench, trials: Sequence[Trial], seconds: float) -> Pair
         fits = [trial.task == "fit" for trial in trials]
         longest = max(side.step_s for side in sides)
         window_s = max(FIT_WINDOW_S * any(fits), longest, *(WINDOW_S[t.device_kind] for t in trials))
-        # A window's first step finds the caches cold, which favours the side with more steps, and `fit`, which omits it.
+        # A window's first step finds the caches cold, which would favour more steps, and `fit`, which omits it.
         windows = [
             partial(side.rate, window_s / (longest if longest < ALIKE * side.step_s else side.step_s), any(fits) > fit)
             for side, fit in zip(sides, fits, strict=True)

@@ -10,7 +10,7 @@ from studylib.publishing import execution
 from studylib.publishing.book import build_book, check_room
 from studylib.results import archives, read_once
 from studylib.results.store import Store
-from studylib.running import parameters
+from studylib.running import lending, parameters
 from studylib.running.bench import Bench
 from studylib.running.benches import open_benches, side_by_side
 from studylib.running.parameters import Options
@@ -33,7 +33,8 @@ def run_and_build(
     if training and cluster:
         _train_through_slurm({name: options[name] for name in training}, out, cluster)
         options, training = {name: chosen | {"train": False} for name, chosen in options.items()}, []
-    execution.in_turn({name: options[name] for name in training}, out)
+    with lending.shared():
+        execution.in_turn({name: options[name] for name in training}, out)
     drawn = [name for name in options if name not in training]
     with read_once.shared(out / "results"):
         side_by_side(lambda name: execution.execute(name, options[name], out), drawn, min(4, host.usable_cores()))

@@ -2,7 +2,7 @@
 
 It reads one JSON request a line and answers with one. It never starts a device itself, since a
 started device does not survive a fork. When its standard input closes, because the run ended or was
-killed, it kills the worker and exits.
+killed, it kills the worker and exits. A server that is lent out waits for its next borrower instead.
 
 `multiprocessing` has one fork server a process, and Keras fixes its backend at import: hence this one.
 """
@@ -26,6 +26,7 @@ from typing import IO, Any, NoReturn
 
 from studylib import host
 from studylib.backends import DEFAULT, backend_module, failures
+from studylib.running import lending
 
 POLL_S = 0.02
 GRACE_S = 1  # for the rank that failed first to say so
@@ -34,7 +35,7 @@ PR_SET_PDEATHSIG = 1
 Reply = dict[str, Any]
 
 
-def serve(backend: str = DEFAULT) -> None:
+def serve(backend: str = DEFAULT, slot: str | None = None) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not pass for a reply
 
@@ -44,9 +45,19 @@ def serve(backend: str = DEFAULT) -> None:
     backend_module(backend)
     gc.freeze()  # or each worker's first collection would touch, and so copy, every imported object
     gc.enable()
-    for request in map(json.loads, sys.stdin):
-        worker.import_libraries(request["payload"])
-        print(json.dumps(_supervise(partial(worker.do, backend=backend), request)), file=replies, flush=True)
+
+    def answer(requests: IO[str], replies: IO[str]) -> None:
+        for request in map(json.loads, requests):
+            worker.import_libraries(request["payload"])
+            reply = _supervise(partial(worker.do, backend=backend), request, requests)
+            print(json.dumps(reply), file=replies, flush=True)
+
+    if not slot:
+        answer(sys.stdin, replies)
+        return
+    for link in lending.borrowers(Path(slot)):
+        with contextlib.suppress(SystemExit, ConnectionError), link, link.makefile() as r, link.makefile("w") as w:
+            answer(r, w)
 
 
 class _Worker:
@@ -76,12 +87,12 @@ class _Worker:
             self.outcome = json.loads(answer) if answer and not code else _crash(code, self.output())
 
 
-def _supervise(do: Callable[..., Reply], request: dict[str, Any]) -> Reply:
+def _supervise(do: Callable[..., Reply], request: dict[str, Any], requests: IO[str]) -> Reply:
     """One worker; or one for each of the request's `ranks`, which all end when one fails."""
     payloads = [request["payload"] | {"rank": rank} for rank in request["ranks"]] or [request["payload"]]
     with contextlib.ExitStack() as stack:
         workers = [_Worker(do, request | {"payload": payload}, stack) for payload in payloads]
-        outcome = _watch(workers, request)
+        outcome = _watch(workers, request, requests)
         return {**outcome, "log": workers[0].output(), "peak_host_bytes": sum(each.peak_bytes for each in workers)}
 
 
@@ -105,11 +116,11 @@ def _work(do: Callable[..., Reply], request: dict[str, Any], reply: IO[str], log
         os._exit(code)
 
 
-def _watch(workers: list[_Worker], request: dict[str, Any]) -> Reply:
+def _watch(workers: list[_Worker], request: dict[str, Any], requests: IO[str]) -> Reply:
     deadline, cap = time.monotonic() + request["timeout_s"], request["memory_cap_bytes"]
     give_up = math.inf
     while True:
-        if select.select([sys.stdin], [], [], POLL_S)[0]:
+        if select.select([requests], [], [], POLL_S)[0]:
             raise SystemExit  # no request arrives during a job, so this is the end of input
         for worker in workers:
             worker.poll()
@@ -151,5 +162,5 @@ def _crash(code: int, output: str) -> Reply:
 
 if __name__ == "__main__":
     with contextlib.suppress(SystemExit, BrokenPipeError):
-        serve(sys.argv[1])
+        serve(*sys.argv[1:])
     os._exit(0)  # the backends' own shutdown takes seconds

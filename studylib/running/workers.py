@@ -4,15 +4,18 @@ import contextlib
 import json
 import os
 import select
+import socket
 import subprocess
 import sys
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from studylib import host, paths
 from studylib.backends import REGISTRY, failures, onednn  # noqa: F401 (onednn was released here)
 from studylib.errors import StudyError, writing
+from studylib.running import lending
 
 GRACE_S = 2  # for a worker that was about to answer anyway
 
@@ -36,7 +39,7 @@ class Workers:
         A worker is forked for each of `ranks`. They are stopped soon after `is_moot` returns true.
         """
         if backend not in self._servers:
-            self._servers[backend] = _Server(backend)
+            self._servers[backend] = _server(backend)
         server = self._servers[backend]
         cap = min(memory_cap_bytes or float("inf"), host.spare_memory_bytes())
         reply = None
@@ -61,22 +64,46 @@ class Workers:
         self.close()
 
 
-class _Server:
-    def __init__(self, backend: str) -> None:
-        if not hasattr(os, "fork"):
-            raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
+class _Server(ABC):
+    _requests: IO[str]
+    _replies: IO[str]
+
+    def ask(self, request: dict[str, Any], is_moot: Callable[[], bool]) -> dict[str, Any] | None:
+        with contextlib.suppress(ConnectionError):
+            print(json.dumps(request), file=self._requests, flush=True)
+            while not select.select([self._replies], [], [], 0.1)[0]:
+                if is_moot() and not select.select([self._replies], [], [], GRACE_S)[0]:
+                    return None
+            return json.loads(self._replies.readline() or "null")
+        return None
+
+    @abstractmethod
+    def stop(self) -> str:
+        """Ends the worker, and this process's use of the server. Returns the last line that the server printed."""
+
+
+def _server(backend: str) -> _Server:
+    if not hasattr(os, "fork"):
+        raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
+    environment = {
+        **os.environ,
+        **REGISTRY[backend].environment(),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), os.getenv("PYTHONPATH")])),
+    }
+    # A notebook kernel names its own plotting backend, and Keras imports matplotlib.
+    environment.pop("MPLBACKEND", None)
+    command = [sys.executable, "-P", "-m", "studylib.running.server", backend]
+    loan = lending.borrow(command, environment)
+    return _Borrowed(loan) if loan else _Own(command, environment)
+
+
+class _Own(_Server):
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         with writing("the temporary folder", "TMPDIR"):
             self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (closed by stop)
-        environment = {
-            **os.environ,
-            **REGISTRY[backend].environment(),
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), os.getenv("PYTHONPATH")])),
-        }
-        # A notebook kernel names its own plotting backend, and Keras imports matplotlib.
-        environment.pop("MPLBACKEND", None)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "studylib.running.server", backend],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -84,23 +111,30 @@ class _Server:
             env=environment,
             start_new_session=True,  # Ctrl-C is the run's to handle, not a trial's failure
         )
-
-    def ask(self, request: dict[str, Any], is_moot: Callable[[], bool]) -> dict[str, Any] | None:
         assert self._process.stdin and self._process.stdout
-        with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(request), file=self._process.stdin, flush=True)
-        while not select.select([self._process.stdout], [], [], 0.1)[0]:
-            if is_moot() and not select.select([self._process.stdout], [], [], GRACE_S)[0]:
-                return None
-        line = self._process.stdout.readline()
-        return json.loads(line) if line else None
+        self._requests, self._replies = self._process.stdin, self._process.stdout
 
     def stop(self) -> str:
-        """Ends the server and its worker. Returns the last line that it printed."""
         with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
             self._process.communicate(timeout=2)
         self._process.kill()
         self._process.wait()
         with self._log:
             self._log.seek(0)
-            return self._log.read().strip().rpartition("\n")[2][-300:]
+            return _last_line(self._log.read())
+
+
+class _Borrowed(_Server):
+    def __init__(self, loan: lending.Loan) -> None:
+        self._loan, self._requests, self._replies = loan, loan.link.makefile("w"), loan.link.makefile()
+
+    def stop(self) -> str:
+        with contextlib.suppress(OSError), self._loan.lock, self._loan.link, self._replies, self._requests:
+            self._loan.link.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            return _last_line(self._loan.log.read_text(errors="replace"))
+        return ""
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2][-300:]

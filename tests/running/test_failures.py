@@ -11,9 +11,10 @@ import pytest
 from helpers import STUDYLIB, TINY_FC, json_lines, studylib, wait_for
 
 from studylib.results import table
+from studylib.running.bench import LocalBench
 from studylib.trial import Schedule
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_servers")]
 
 ENDLESS = {"task": "convergence", "data": "arrays", "dataset": "digits", "schedule": Schedule(checkpoints=10**6)}
 
@@ -56,9 +57,9 @@ def test_each_failure_gets_its_status_and_the_sweep_goes_on(bench, cpu):
 @pytest.mark.parametrize(
     ("sent", "status", "cause"), [(signal.SIGKILL, "error", "killed"), (signal.SIGSTOP, "timeout", "did not end")]
 )
-def test_a_worker_that_is_killed_or_hangs(bench, cpu, sent, status, cause):
+def test_a_worker_that_is_killed_or_hangs(tmp_path, cpu, sent, status, cause):
     trials = [cpu.trial("small_cnn", {"image": 8}, timeout_s=3, **ENDLESS), cpu.trial("fc", TINY_FC, seed=sent.value)]
-    with ThreadPoolExecutor(1) as threads:
+    with LocalBench(tmp_path) as bench, ThreadPoolExecutor(1) as threads:
         running = threads.submit(bench.run, trials)
         wait_for(lambda: busy_worker(os.getpid())).send_signal(sent)
         failed, following = running.result()

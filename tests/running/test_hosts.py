@@ -13,6 +13,7 @@ from studylib.analysis import fit_amdahl
 from studylib.results import table
 from studylib.running import launch
 
+pytestmark = pytest.mark.usefixtures("own_servers")
 TINY = ["fc", "--set", "nodes=16", "--set", "input_units=8", "--set", "output_units=4", "--batch-size", 4]
 FAULTY = f"{ROOT}/tests/own_models/modules.py:faulty"
 
