@@ -38,7 +38,6 @@ def peers(found: dict[str, Any]) -> str:
         ("Over `model.fit`, geometric mean", ranged(found, "vs_fit")),
         ("Over `model.fit`, least of all", ranged(min(models, key=lambda model: model["vs_fit"]), "vs_fit")),
         ("Over PyTorch eager, geometric mean", ranged(found, "vs_pytorch")),
-        ("Best large FC step, over NumPy's matrix product", ranged(found, "fraction_of_peak", "{:.0%}")),
         ("Isolating a trial", f"{found['isolation_s']:.2f} s"),
     ]
     each = [
@@ -66,6 +65,20 @@ def peers(found: dict[str, Any]) -> str:
             + (f" PyTorch is ahead on: {listing(behind)}." if behind else ""),
         ]
     )
+
+
+def fc_peak(found: dict[str, Any]) -> str:
+    rows = [
+        (
+            f"{model['name']}, batch {model['batch_size']}",
+            model["mode"],
+            ranged(model, "fraction_of_peak", "{:.0%}"),
+            f"{model['share_in_products']:.0%}",
+        )
+        for model in found["models"]
+    ]
+    headings = "Model", "Best mode", "Of NumPy's FLOP/s", "In products"
+    return f"Brackets hold the range over {found['rounds']} rounds.\n\n{table(headings, rows)}"
 
 
 def own_loop(found: dict[str, Any]) -> str:
@@ -150,7 +163,9 @@ def store(found: dict[str, Any]) -> str:
     return table((f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)"), runs)
 
 
-RENDERERS = {each.__name__: each for each in (own_loop, peers, trust, library_models, estimates, whole_run, store)}
+RENDERERS = {
+    each.__name__: each for each in (own_loop, peers, fc_peak, trust, library_models, estimates, whole_run, store)
+}
 
 
 def current_page(names: Iterable[str] = RENDERERS) -> str:

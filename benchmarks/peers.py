@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,25 +14,20 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
+import fc_peak
 import own_loop
 import pandas as pd
+from modes import MODES, best_mode, in_keras, share_in_products, with_spread
 from own_loop import IN_KERAS as CASES
 from recording import about_this_run, save, save_option
 
 from studylib.analysis.repeats import RATE
 from studylib.analysis.speedups import geometric_mean
 from studylib.results.rows import Row
-from studylib.results.store import Store
 from studylib.running.bench import Bench, LocalBench
 from studylib.running.sweep import Target
 from studylib.trial import Trial
 
-MODES: dict[str, dict[str, Any]] = {
-    "TensorFlow": {"backend": "tensorflow", "xla": False},
-    "TensorFlow, XLA": {"backend": "tensorflow", "xla": True},
-    "JAX": {"backend": "jax", "xla": True},
-}
 # Keras also counts batch normalisation's statistics, and its LSTM has one bias where PyTorch's has two.
 PARAMETER_TOLERANCE = 0.01
 
@@ -44,31 +38,6 @@ def in_pytorch(trial: Trial) -> Row:
     return json.loads(subprocess.check_output([sys.executable, script, json.dumps(case)]))
 
 
-def in_keras(bench: Bench, trial: Trial) -> Row:
-    (row,) = bench.run([trial])
-    if row["status"] != "ok":
-        raise click.ClickException(f"{trial.model} ended with {row['status']}: {row['reason']}")
-    return row
-
-
-def numpy_flops_per_s() -> float:
-    """The median rate at the better of two sizes."""
-    rates = []
-    for side in (2048, 4096):
-        left, right, product = np.random.default_rng(0).standard_normal((3, side, side), dtype=np.float32)
-        seconds = timeit.repeat(partial(np.matmul, left, right, out=product), number=1, repeat=4)[1:]
-        rates.append(2 * side**3 / statistics.median(seconds))
-    return max(rates)
-
-
-def best_mode(bench: Bench, trial: Trial) -> str:
-    """Chosen in runs of its own, so that a lucky run is not also the one reported."""
-    # TensorFlow's XLA takes seconds a step over a recurrent layer on a CPU.
-    modes = [mode for mode in MODES if (trial.model, mode) != ("rnn", "TensorFlow, XLA")]
-    tried = {mode: replace(trial, profile="quick", **MODES[mode]) for mode in modes}
-    return max(modes, key=lambda mode: in_keras(bench, tried[mode])[RATE])
-
-
 def one_round(bench: Bench, ours: Trial) -> dict[str, float]:
     plain_fit = replace(ours, task="fit", **MODES["TensorFlow"])
     sides: list[tuple[str, Callable[[], Any]]] = [
@@ -76,8 +45,6 @@ def one_round(bench: Bench, ours: Trial) -> dict[str, float]:
         ("ours", partial(in_keras, bench, ours)),
         ("pytorch", partial(in_pytorch, ours)),
     ]
-    if ours.model == "fc" and ours.knobs["nodes"] != CASES["Small FC"][1]["nodes"]:
-        sides.insert(2, ("numpy", numpy_flops_per_s))
     # Every other round runs backwards, so that a drifting machine favours no side.
     found = {name: run() for name, run in (sides[::-1] if ours.repeat % 2 else sides)}
     if abs(found["pytorch"]["parameters"] / found["ours"]["parameters"] - 1) > PARAMETER_TOLERANCE:
@@ -89,17 +56,7 @@ def one_round(bench: Bench, ours: Trial) -> dict[str, float]:
         "gflops": flops_per_s / 1e9,
         "vs_fit": rate / found["fit"][RATE],
         "vs_pytorch": rate / found["pytorch"][RATE],
-        "fraction_of_peak": flops_per_s / found.get("numpy", np.nan),
     }
-
-
-def share_in_products(bench: Bench, out: Path, trial: Trial) -> float:
-    """The share of op time in matrix products and convolutions: the library kernels that no loop can speed up."""
-    # Without XLA, whose fused ops do not say what kind they are.
-    row = in_keras(bench, replace(trial, task="ops", profile="quick", **MODES["TensorFlow"]))
-    (record,) = (record for record in Store(out / "results").read(dict) if record["id"] == row["id"])
-    seconds = record["measurement"]["seconds_by_kind"]
-    return (seconds.get("matrix product", 0) + seconds.get("convolution", 0)) / sum(seconds.values())
 
 
 def isolation_s(bench: Bench, cpu: Target) -> float:
@@ -111,12 +68,6 @@ def isolation_s(bench: Bench, cpu: Target) -> float:
         in_keras(bench, replace(tiny, repeat=repeat))
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
-
-
-def with_spread(name: str, values: pd.Series) -> dict[str, float]:
-    if values.isna().any():
-        return {}
-    return {name: geometric_mean(values), f"{name}_low": values.min(), f"{name}_high": values.max()}
 
 
 def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
@@ -137,14 +88,12 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
             model |= with_spread(column, part[column])
         models.append(model | {"share_in_products": share_in_products(bench, out, trial)})
     by_round = runs.groupby("round")[["vs_fit", "vs_pytorch"]].agg(geometric_mean)
-    best_fc = max(models, key=lambda model: model.get("fraction_of_peak", 0))
     return {
         **about_this_run(bench),
         "pytorch": importlib.metadata.version("torch"),
         "rounds": rounds,
         **with_spread("vs_fit", by_round.vs_fit),
         **with_spread("vs_pytorch", by_round.vs_pytorch),
-        **{name: value for name, value in best_fc.items() if name.startswith("fraction_of_peak")},
         "isolation_s": isolation_s(bench, cpu),
         "models": models,
     }
@@ -158,10 +107,15 @@ def main(rounds: int, as_json: bool, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
         found = measure(bench, Path(out), rounds)
         in_turns = about_this_run(bench) | own_loop.measure(bench, rounds)
+        of_peak = about_this_run(bench) | fc_peak.measure(bench, Path(out), rounds)
     if to_book:
         save("peers", found)
         save("own_loop", in_turns)
+        save("fc_peak", of_peak)
     found |= {name: in_turns[name] for name in ("worst_vs_own_loop", "tuned_gain")}
+    shares = {each["name"]: each for each in of_peak["models"]}
+    for line, figures in [(found, of_peak), *((model, shares.get(model["name"], {})) for model in found["models"])]:
+        line |= {name: figures[name] for name in figures if "fraction_of_peak" in name}
     models = found.pop("models")
     if as_json:
         click.echo("\n".join(map(json.dumps, [*models, found])))

@@ -9,7 +9,7 @@ from scipy import special
 
 MATTERS = 0.05  # a smaller difference is `same`
 # Each look has its own share of false alarms, and together they come to under 5%.
-EARLY_LOOKS, EARLY_ALARMS, LAST_ALARMS = (4, 6, 9, 14, 21, 32), 0.003, 0.02
+EARLY_LOOKS, EARLY_ALARMS, LAST_ALARMS = (4, 6, 9, 14, 21, 32), 0.003, 0.03
 FEWEST_PAIRS = 4  # to tell how processes differ from the pairs themselves
 BETWEEN_PAIRS = 0.05  # assumed until then: the standard deviation of one pair's ratio
 

@@ -15,6 +15,7 @@ from studylib.written import Written
 
 _ASSETS = ("_static", "_images", "_sphinx_design_static", "_downloads")  # folders that are the build's alone
 _BESIDE_PAGES = (".buildinfo", "objects.inv", "search.html", "searchindex.js")
+_BUILD = "import gc; gc.disable(); from jupyter_book.cli.main import main; main()"  # too brief to need collecting
 
 
 def build_book(out: Path) -> Path:
@@ -25,7 +26,7 @@ def build_book(out: Path) -> Path:
         _stage(source, out / "notebooks")
         command = ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "--quiet"]
         build = subprocess.run(
-            [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", *command],
+            [sys.executable, "-c", _BUILD, *command],
             capture_output=True,
             text=True,
             check=False,

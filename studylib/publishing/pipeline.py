@@ -35,7 +35,7 @@ def run_and_build(
         options, training = {name: chosen | {"train": False} for name, chosen in options.items()}, []
     with lending.shared():
         execution.in_turn({name: options[name] for name in training}, out)
-    drawn = [name for name in options if name not in training]
+    drawn = [name for name in reversed(options) if name not in training]  # the slowest come last in the book
     with read_once.shared(out / "results"):
         side_by_side(lambda name: execution.execute(name, options[name], out), drawn, min(4, host.usable_cores()))
     return build_book(out)

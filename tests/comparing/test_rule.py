@@ -37,6 +37,14 @@ def test_a_real_difference_is_found_early_and_never_called_the_same():
     assert verdicts(1, 0.3, 6)["undecided"] > 0.9
 
 
+@pytest.mark.parametrize(
+    ("done", "left_s", "seconds"), [(0, 22, 1.5), (1, 600, 3), (1, 13.5, 1.5), (3, 5, 2), (2, 1, 0.8)]
+)
+def test_a_pair_leaves_time_for_the_fewest_pairs(done, left_s, seconds):
+    pair = live.Pair([], [{"build_s": 0.3, "compile_s": 2}, {"compile_s": 1}])
+    assert live._seconds_of_turns([pair] * done, left_s) == pytest.approx(seconds)
+
+
 def test_neither_side_always_goes_first():
     order = []
     sides = [lambda: order.append("A") or 1.0, lambda: order.append("B") or 2.0]

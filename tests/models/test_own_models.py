@@ -82,7 +82,7 @@ def test_what_is_missing_is_named(bench, cpu, saved, model, options, message):
 )
 def test_from_advice_to_kaggle_and_back(saved, tmp_path, arguments):
     arguments = [argument.format(saved=saved) for argument in arguments]
-    job = ["--examples", 50_000, "--epochs", 3, "--budget", 35, "--max-batch-size", 32, "--profile", "smoke"]
+    job = ["--examples", 50_000, "--epochs", 3, "--budget", 25, "--max-batch-size", 32, "--profile", "smoke"]
     here, *others = json_lines(studylib("advise", *arguments, *job, "--json", "--out", tmp_path).stdout)
     assert (here["origin"], here["recommended"]) == ("measured", True)
     assert here["hours"] == pytest.approx(150_000 / here["examples_per_second"] / 3600)

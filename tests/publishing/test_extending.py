@@ -9,6 +9,8 @@ import pytest
 from helpers import ROOT, studylib, text_of
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from studylib import studies
+
 pytestmark = pytest.mark.slow
 READERS_CELLS = [
     "print('printed', 6 * 7)",
@@ -24,6 +26,14 @@ def pages(tmp_path_factory):
     for part in ("studylib", "notebooks", "book", "data"):
         shutil.copytree(ROOT / part, copy / part)
     shutil.copy(ROOT / "_config.yml", copy)
+    for chapter in set((copy / "notebooks").glob("*.ipynb")) - {copy / f"notebooks/{studies.FIRST_PAGE}.ipynb"}:
+        emptied = nbformat.read(chapter, 4)  # test_book.py draws the other chapters
+        emptied.cells = [
+            cell
+            for cell in emptied.cells
+            if cell.cell_type == "markdown" or "parameters" in cell.metadata.get("tags", [])
+        ]
+        nbformat.write(emptied, chapter)
     folder, *cells = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "book/guide/developing.md").read_text())
     (copy / "studylib/studies/depth").mkdir()
     (copy / "studylib/studies/depth/__init__.py").write_text(folder)

@@ -11,10 +11,11 @@ import pytest
 from helpers import STUDYLIB, TINY_FC, json_lines, studylib, wait_for
 
 from studylib.results import table
+from studylib.running import lending
 from studylib.running.bench import LocalBench
 from studylib.trial import Schedule
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_servers")]
+pytestmark = pytest.mark.slow
 
 ENDLESS = {"task": "convergence", "data": "arrays", "dataset": "digits", "schedule": Schedule(checkpoints=10**6)}
 
@@ -57,7 +58,7 @@ def test_each_failure_gets_its_status_and_the_sweep_goes_on(bench, cpu):
 @pytest.mark.parametrize(
     ("sent", "status", "cause"), [(signal.SIGKILL, "error", "killed"), (signal.SIGSTOP, "timeout", "did not end")]
 )
-def test_a_worker_that_is_killed_or_hangs(tmp_path, cpu, sent, status, cause):
+def test_a_worker_that_is_killed_or_hangs(own_servers, tmp_path, cpu, sent, status, cause):
     trials = [cpu.trial("small_cnn", {"image": 8}, timeout_s=3, **ENDLESS), cpu.trial("fc", TINY_FC, seed=sent.value)]
     with LocalBench(tmp_path) as bench, ThreadPoolExecutor(1) as threads:
         running = threads.submit(bench.run, trials)
@@ -74,6 +75,7 @@ def stop_midway(arguments, out, sent):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
+        env={name: value for name, value in os.environ.items() if name != lending.VARIABLE},
         # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -112,7 +114,7 @@ def test_a_killed_sweep_resumes_and_force_measures_again(tmp_path):
 
 
 @pytest.mark.parametrize("notebook", ["mixed_precision", "tpu_vs_v100"])
-def test_a_killed_kernel_gets_one_message(tmp_path, notebook):
+def test_a_killed_kernel_gets_one_message(own_servers, tmp_path, notebook):
     command = [*STUDYLIB, "run", notebook, "--profile", "smoke", "--out", str(tmp_path)]
     run = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     next(line for line in run.stderr if line.startswith(f"Running {notebook}"))

@@ -1,0 +1,69 @@
+"""Our large FC steps against NumPy's matrix product: `python benchmarks/fc_peak.py`. `make bench` runs this too."""
+
+import json
+import statistics
+import tempfile
+import timeit
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from modes import MODES, best_mode, in_keras, share_in_products, with_spread
+from own_loop import IN_KERAS
+from recording import about_this_run, save, save_option
+
+from studylib.analysis.repeats import RATE
+from studylib.running.bench import Bench, LocalBench
+from studylib.running.sweep import Target
+from studylib.trial import Trial
+
+LARGE = ("Large FC", "Widest FC")
+
+
+def numpy_flops_per_s() -> float:
+    """The median rate at the better of two sizes."""
+    rates = []
+    for side in (2048, 4096):
+        left, right, product = np.random.default_rng(0).standard_normal((3, side, side), dtype=np.float32)
+        seconds = timeit.repeat(partial(np.matmul, left, right, out=product), number=1, repeat=4)[1:]
+        rates.append(2 * side**3 / statistics.median(seconds))
+    return max(rates)
+
+
+def fraction(bench: Bench, trial: Trial) -> float:
+    """NumPy goes first in every other round, so that a drifting machine favours no side."""
+    peak = numpy_flops_per_s() if trial.repeat % 2 else None
+    row = in_keras(bench, trial)
+    return row["flops_per_step"] * row[RATE] / trial.batch_size / (peak or numpy_flops_per_s())
+
+
+def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
+    cpu, models = Target(*bench.hardware.choose("cpu", None), "standard"), []
+    for name in LARGE:
+        model, knobs, batch = IN_KERAS[name]
+        trial = cpu.trial(model, knobs, batch_size=batch)
+        trial = replace(trial, **MODES[mode := best_mode(bench, trial)])
+        fractions = pd.Series([fraction(bench, replace(trial, repeat=n)) for n in range(rounds)])
+        found = {"name": name, "batch_size": batch, "mode": mode} | with_spread("fraction_of_peak", fractions)
+        models.append(found | {"share_in_products": share_in_products(bench, out, trial)})
+    best = max(models, key=lambda model: model["fraction_of_peak"])
+    return {name: best[name] for name in best if "fraction_of_peak" in name} | {"rounds": rounds, "models": models}
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", type=click.IntRange(1), default=4, show_default=True)
+@save_option
+def main(rounds: int, to_book: bool) -> None:
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        found = about_this_run(bench) | measure(bench, Path(out), rounds)
+    if to_book:
+        save("fc_peak", found)
+    click.echo(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main()
