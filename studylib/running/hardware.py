@@ -17,7 +17,7 @@ from studylib.backends import DEFAULT, REGISTRY, install_hint, those
 from studylib.errors import StudyError, one_of
 from studylib.results.privacy import scrub
 from studylib.running import cards
-from studylib.running.workers import Workers
+from studylib.running.workers import SET_BY_SKLEARN, Workers
 from studylib.trial import BACKENDS, Device, Machine
 
 NVIDIA_VENDOR, AMD_VENDOR, GOOGLE_VENDOR = "0x10de", "0x1002", "0x1ae0"
@@ -85,7 +85,8 @@ def software(backend: str) -> dict[str, str]:
             versions[name.removesuffix("-cpu")] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
-    variables = sorted(f"{name}={value}" for name, value in os.environ.items() if _SPEED_VARIABLES.fullmatch(name))
+    chosen = os.environ.items() - SET_BY_SKLEARN.items()
+    variables = sorted(f"{name}={value}" for name, value in chosen if _SPEED_VARIABLES.fullmatch(name))
     return versions | REGISTRY[backend].switches() | ({"environment": scrub(" ".join(variables))} if variables else {})
 
 

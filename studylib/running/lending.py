@@ -19,7 +19,7 @@ from studylib.errors import writing
 from studylib.trial import digest
 
 VARIABLE = "STUDYLIB_SERVERS"
-IDLE_S = 120  # after which a server gives its memory back
+IDLE_S = 300  # after which a server gives its memory back
 _LIFELINE = "lifeline"  # a pipe that closes however its holder ends
 _started: list[subprocess.Popen[bytes]] = []  # nobody waits for these
 

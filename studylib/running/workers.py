@@ -18,6 +18,8 @@ from studylib.errors import StudyError, writing
 from studylib.running import lending
 
 GRACE_S = 2  # for a worker that was about to answer anyway
+# scikit-learn sets these as it is imported, in a notebook or by Keras. They are not the user's choice.
+SET_BY_SKLEARN = {"KMP_DUPLICATE_LIB_OK": "True", "KMP_INIT_AT_FORK": "FALSE"}
 
 
 class Workers:
@@ -86,6 +88,7 @@ def _server(backend: str) -> _Server:
     if not hasattr(os, "fork"):
         raise StudyError("Measuring needs Linux. On Windows, run it in WSL2.")
     environment = {
+        **SET_BY_SKLEARN,
         **os.environ,
         **REGISTRY[backend].environment(),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

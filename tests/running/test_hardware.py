@@ -4,7 +4,8 @@ import os
 import subprocess
 from types import SimpleNamespace
 
-import pynvml
+import pynvmlimport sys
+
 import pytest
 from helpers import ROOT
 
@@ -172,3 +173,9 @@ def test_a_gpu_that_no_backend_sees_is_reported():
 )
 def test_names_are_matched_to_the_catalogue_or_kept(printed, device):
     assert identify(printed)[0] == device
+
+
+def test_importing_scikit_learn_does_not_change_what_is_recorded():
+    code = "from studylib.running.hardware import software as s; a = s('jax'); import sklearn; print(a == s('jax'), a)"
+    printed = subprocess.check_output([sys.executable, "-c", code], env={"KMP_BLOCKTIME": "0"}, text=True)
+    assert printed.startswith("True ") and "'environment': 'KMP_BLOCKTIME=0'" in printed
