@@ -2,10 +2,10 @@
 
 import os
 import subprocess
+import sys
 from types import SimpleNamespace
 
-import pynvmlimport sys
-
+import pynvml
 import pytest
 from helpers import ROOT
 
