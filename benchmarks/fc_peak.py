@@ -59,7 +59,7 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
 @save_option
 def main(rounds: int, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
-        found = about_this_run(bench) | measure(bench, Path(out), rounds)
+        found = about_this_run() | measure(bench, Path(out), rounds)
     if to_book:
         save("fc_peak", found)
     click.echo(json.dumps(found))

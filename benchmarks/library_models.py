@@ -121,7 +121,7 @@ def main(rounds: int, to_book: bool) -> None:
             found.append(compared(bench, case, rounds))
             click.echo(json.dumps(found[-1]))
         if to_book:
-            save("library_models", about_this_run(bench) | {"pairs": rounds, "models": found})
+            save("library_models", about_this_run() | {"pairs": rounds, "models": found})
 
 
 if __name__ == "__main__":

@@ -24,10 +24,14 @@ def ranged(figures: dict[str, Any], name: str, form: str = "{:.2f}x") -> str:
     return f"{value} ({low} to {high})"
 
 
+def cores(figures: dict[str, Any]) -> str:
+    return f"{figures['cpu_cores']} cores ({figures['cpu']})"
+
+
 def machine(figures: dict[str, Any]) -> str:
     versions = figures["software"]
     return (
-        f"{figures['cpu_cores']} cores ({figures['cpu']}), with TensorFlow {versions['tensorflow']}, "
+        f"{cores(figures)}, with TensorFlow {versions['tensorflow']}, "
         f"JAX {versions['jax']} and Keras {versions['keras']}"
     )
 
@@ -78,7 +82,8 @@ def fc_peak(found: dict[str, Any]) -> str:
         for model in found["models"]
     ]
     headings = "Model", "Best mode", "Of NumPy's FLOP/s", "In products"
-    return f"Brackets hold the range over {found['rounds']} rounds.\n\n{table(headings, rows)}"
+    about = f"Measured on {cores(found)}. Brackets hold the range over {found['rounds']} rounds."
+    return f"{about}\n\n{table(headings, rows)}"
 
 
 def own_loop(found: dict[str, Any]) -> str:
@@ -88,7 +93,8 @@ def own_loop(found: dict[str, Any]) -> str:
         return [f"{model['name']}, batch {model['batch_size']}", ranged(model, "ratio"), advised]
 
     return (
-        f"Brackets hold the range over {found['pairs']} pairs of processes. At worst, our step has "
+        f"Measured on {cores(found)}. Brackets hold the range over {found['pairs']} pairs of processes. "
+        "At worst, our step has "
         f"{found['worst_vs_own_loop']:.2f}x the usual loop's speed. The advice gains {found['tuned_gain']:.2f}x, as a "
         f"geometric mean.\n\n{table(('Model', 'Our step', 'The advice'), map(cells, found['models']))}"
     )
@@ -128,7 +134,7 @@ def library_models(found: dict[str, Any]) -> str:
         "Over a plain loop",
         "The same, in user time",
     )
-    about = f"{found['cpu_cores']} cores ({found['cpu']}), with PyTorch {found['software']['torch']}"
+    about = f"{cores(found)}, with PyTorch {found['software']['torch']}"
     spread = f"± is the standard error of {found['pairs']} pairs of processes."
     return f"Measured on {about}. {spread}\n\n{table(headings, rows)}"
 
@@ -153,14 +159,15 @@ def estimates(found: dict[str, Any]) -> str:
 def whole_run(found: dict[str, Any]) -> str:
     parts = ((name[0].upper() + name[1:], f"{seconds:.0f}") for name, seconds in found["parts"].items())
     return (
-        f"Once installed, `make book` took {found['seconds'] / 60:.1f} minutes on {found['cpu_cores']} cores, "
+        f"Once installed, `make book` took {found['seconds'] / 60:.1f} minutes on {cores(found)}, "
         f"for {found['trials']} trials.\n\n{table(('Spent on', 'Seconds'), parts)}"
     )
 
 
 def store(found: dict[str, Any]) -> str:
     runs = ((f"`studylib {run['command']}`", f"{run['seconds']:.0f}", f"{run['peak_gb']:.2f}") for run in found["runs"])
-    return table((f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)"), runs)
+    headings = f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)"
+    return f"Measured on {cores(found)}.\n\n{table(headings, runs)}"
 
 
 RENDERERS = {

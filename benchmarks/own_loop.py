@@ -97,7 +97,7 @@ def measure(bench: LocalBench, pairs: int) -> dict[str, Any]:
 @save_option
 def main(pairs: int, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
-        found = about_this_run(bench) | measure(bench, pairs)
+        found = about_this_run() | measure(bench, pairs)
     if to_book:
         save("own_loop", found)
     click.echo(json.dumps({name: found[name] for name in ("worst_vs_own_loop", "tuned_gain")}))

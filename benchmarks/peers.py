@@ -89,7 +89,7 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
         models.append(model | {"share_in_products": share_in_products(bench, out, trial)})
     by_round = runs.groupby("round")[["vs_fit", "vs_pytorch"]].agg(geometric_mean)
     return {
-        **about_this_run(bench),
+        **about_this_run(),
         "pytorch": importlib.metadata.version("torch"),
         "rounds": rounds,
         **with_spread("vs_fit", by_round.vs_fit),
@@ -106,8 +106,8 @@ def measure(bench: Bench, out: Path, rounds: int) -> dict[str, Any]:
 def main(rounds: int, as_json: bool, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
         found = measure(bench, Path(out), rounds)
-        in_turns = about_this_run(bench) | own_loop.measure(bench, rounds)
-        of_peak = about_this_run(bench) | fc_peak.measure(bench, Path(out), rounds)
+        in_turns = about_this_run() | own_loop.measure(bench, rounds)
+        of_peak = about_this_run() | fc_peak.measure(bench, Path(out), rounds)
     if to_book:
         save("peers", found)
         save("own_loop", in_turns)

@@ -6,17 +6,20 @@ from typing import Any
 import click
 import method_page
 
+from studylib import host
 from studylib.running import hardware
-from studylib.running.bench import Bench
 from studylib.trial import BACKENDS
 
 save_option = click.option("--save", "to_book", is_flag=True, help="Replace the figures that the book shows.")
 
 
-def about_this_run(bench: Bench) -> dict[str, Any]:
-    machine = bench.hardware.machine
+def about_this_cpu() -> dict[str, Any]:
+    return {"cpu": host.cpu_name(), "cpu_cores": host.usable_cores()}
+
+
+def about_this_run() -> dict[str, Any]:
     versions = {name: version for backend in BACKENDS for name, version in hardware.software(backend).items()}
-    return {"cpu": machine.cpu, "cpu_cores": machine.cpu_cores, "software": versions}
+    return about_this_cpu() | {"software": versions}
 
 
 def save(name: str, figures: dict[str, Any]) -> None:

@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 import click
-from recording import save, save_option
+from recording import about_this_cpu, save, save_option
 
-from studylib import host, paths
+from studylib import paths
 from studylib.results.store import Store
 
 WRITERS = 8
@@ -44,11 +44,7 @@ def timed(command: str, out: str) -> dict[str, object]:
 def main(size: int, to_book: bool) -> None:
     with tempfile.TemporaryDirectory() as out:
         fill(Path(out), size)
-        found = {
-            "results": size,
-            "cpu_cores": host.usable_cores(),
-            "runs": [timed(c, out) for c in ("results", "book")],
-        }
+        found = about_this_cpu() | {"results": size, "runs": [timed(c, out) for c in ("results", "book")]}
     if to_book:
         save("store", found)
     click.echo(json.dumps(found))

@@ -46,7 +46,7 @@ def main(comparisons: int, to_book: bool) -> None:
             found = live.compared(bench, trials["same"], trials[name], start + BUDGET_S)
             outcomes[name].append((found, time.monotonic() - start))
             click.echo(f"{name}: {found.judgement}, {found.pairs} pairs", err=True)
-        figures = about_this_run(bench) | {"budget_s": BUDGET_S} | {name: summary(outcomes[name]) for name in LAYERS}
+        figures = about_this_run() | {"budget_s": BUDGET_S} | {name: summary(outcomes[name]) for name in LAYERS}
     if to_book:
         save("trust", figures)
     click.echo(json.dumps(figures))

@@ -9,9 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 import click
-from recording import save, save_option
+from recording import about_this_cpu, save, save_option
 
-from studylib import host
 from studylib.results.store import Store
 
 TRIAL = re.compile(r"\(([\d.]+) s\)$")
@@ -49,7 +48,7 @@ def main(to_book: bool) -> None:
         "starting and drawing the notebooks": phases["planning"] + phases["chapters"] + phases["drawing"] - in_trials,
         "Jupyter Book": phases["pages"],
     }
-    found = {"cpu_cores": host.usable_cores(), "trials": len(trials), "seconds": phases.total(), "parts": parts}
+    found = about_this_cpu() | {"trials": len(trials), "seconds": phases.total(), "parts": parts}
     if to_book:
         save("whole_run", found)
     click.echo(json.dumps(found))
