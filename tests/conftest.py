@@ -22,8 +22,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_jax_compilations(tmp_path_factory):
-    """Each JAX worker would compile the same initializers again, and optimise code that runs for a moment."""
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    """Each JAX worker would compile the same initializers again."""
+    # JAX_DISABLE_MOST_OPTIMIZATIONS would save more, but on some CPUs it turns a maximum's gradient into NaN.
     os.environ.update(
         JAX_COMPILATION_CACHE_DIR=str(tmp_path_factory.mktemp("jax")), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"
     )
