@@ -108,7 +108,11 @@ def trust(found: dict[str, Any]) -> str:
             f"{case['speedup']:.3f}x",
             f"{case['seconds']:.0f}",
         )
-        for name, case in (("A again", found["same"]), ("A tenth more work", found["slower"]))
+        for name, case in (
+            ("A again", found["same"]),
+            ("10% more work", found["slower"]),
+            ("15% more work", found["slower_still"]),
+        )
     ]
     headings = "B is", *map(str.capitalize, VERDICTS), "Mean speedup", "Mean seconds"
     return f"Measured on {machine(found)}, with a budget of {found['budget_s']:.0f} s.\n\n{table(headings, rows)}"
