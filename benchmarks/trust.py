@@ -20,12 +20,8 @@ from studylib.running.bench import LocalBench
 from studylib.running.sweep import Target
 
 SQUARE = {"nodes": 512, "input_units": 512, "output_units": 512}
-ITSELF = SQUARE | {"layers": 9}  # ten equal matrices
-TWINS = {
-    "same": ITSELF,
-    "slower": SQUARE | {"layers": 10},
-    "slower_still": SQUARE | {"layers": 10, "output_units": 768},
-}
+# Ten equal matrices, eleven, and eleven and a half.
+TWINS = {"same": {"layers": 9}, "slower": {"layers": 10}, "slower_still": {"layers": 10, "output_units": 768}}
 BATCH = 128
 BUDGET_S = 22  # the command's 30, less what it takes to import the framework and to end
 
@@ -38,25 +34,21 @@ def summary(outcomes: list[tuple[live.Comparison, float]]) -> dict[str, Any]:
     }
 
 
-def measure(twins: dict[str, dict[str, int]], comparisons: int) -> dict[str, Any]:
-    outcomes: dict[str, list[tuple[live.Comparison, float]]] = {name: [] for name in twins}
-    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
-        cpu = Target(*bench.hardware.choose("cpu", None), "quick")
-        a = cpu.trial("fc", ITSELF, batch_size=BATCH)
-        live.compared(bench, a, a, deadline=0)  # imports the framework
-        for name in [*twins] * comparisons:
-            start = time.monotonic()
-            found = live.compared(bench, a, cpu.trial("fc", twins[name], batch_size=BATCH), start + BUDGET_S)
-            outcomes[name].append((found, time.monotonic() - start))
-            click.echo(f"{name}: {found.judgement}, {found.pairs} pairs", err=True)
-    return {name: summary(outcomes[name]) for name in twins}
-
-
 @click.command(help=__doc__)
 @click.option("--comparisons", type=click.IntRange(1), default=40, show_default=True)
 @save_option
 def main(comparisons: int, to_book: bool) -> None:
-    figures = about_this_run() | {"budget_s": BUDGET_S} | measure(TWINS, comparisons)
+    outcomes: dict[str, list[tuple[live.Comparison, float]]] = {name: [] for name in TWINS}
+    with tempfile.TemporaryDirectory() as out, LocalBench(Path(out)) as bench:
+        cpu = Target(*bench.hardware.choose("cpu", None), "quick")
+        trials = {name: cpu.trial("fc", SQUARE | knobs, batch_size=BATCH) for name, knobs in TWINS.items()}
+        live.compared(bench, trials["same"], trials["same"], deadline=0)  # imports the framework
+        for name in [*TWINS] * comparisons:
+            start = time.monotonic()
+            found = live.compared(bench, trials["same"], trials[name], start + BUDGET_S)
+            outcomes[name].append((found, time.monotonic() - start))
+            click.echo(f"{name}: {found.judgement}, {found.pairs} pairs", err=True)
+        figures = about_this_run() | {"budget_s": BUDGET_S} | {name: summary(outcomes[name]) for name in TWINS}
     if to_book:
         save("trust", figures)
     click.echo(json.dumps(figures))
