@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studylib.errors import one_of
-from studylib.trial import ORIGINS, PRECISIONS
+from studylib.trial import ORIGINS, precision_named
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -154,7 +154,7 @@ def import_results(
 
     marks = {"point": ".", "comma": ","}
     mark = decimal and marks[one_of("decimal mark", decimal, marks)]
-    defaults = Defaults(device, precision and one_of("precision", precision, PRECISIONS), mark)
+    defaults = Defaults(device, precision and precision_named(precision), mark)
     return _table(import_paths(list(map(Path, files)), Path(out), defaults))
 
 

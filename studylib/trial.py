@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from studylib import backends
+from studylib.errors import listed, one_of
 
 # Raise a task's version when a fix changes what it measures, and the harness's when that is true of every task.
 # Their stored trials are then measured again.
@@ -27,12 +28,25 @@ _ALWAYS_IN_ID = (
 
 BACKENDS = tuple(backends.REGISTRY)
 PRECISIONS = ("float32", "tf32", "mixed_float16", "mixed_bfloat16", "tpu_default")
+_SHORT_PRECISIONS = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 # Float32 values with coarser products. No other device emulates these.
 ONLY_ON = {"tf32": "an NVIDIA GPU from Ampere on", "tpu_default": "a TPU"}
 ORIGINS = ("measured", "imported", "published", "estimated")
 STATUSES = ("ok", "oom", "timeout", "diverged", "unsupported", "error")
 
 Knobs = dict[str, int | str]
+
+
+def precision_named(written: object) -> str:
+    """Also as our own tables print it, such as `fp32` or `mixed bf16`."""
+    name = "_".join(str(written).lower().replace("-", " ").split())
+    if short := _SHORT_PRECISIONS.get(name.removeprefix("mixed_")):
+        return short
+    return name if name in PRECISIONS else one_of("precision", written, PRECISIONS)
+
+
+def precisions_named(written: object) -> list[str]:
+    return list(dict.fromkeys(map(precision_named, listed("The precision", written))))
 
 
 def digest(value: object) -> str:

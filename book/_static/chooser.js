@@ -25,12 +25,12 @@ document.addEventListener("DOMContentLoaded", () => {
 
   function answer(plans) {
     const able = plans.filter((plan) => plan.cost && plan.inTime === "yes" && plan.rate <= unranked * plan.low);
-    if (!able.length) return "No priced device that we can rank surely ends in time. Allow longer, or use more than eight cards.";
+    if (!able.length) return "No priced device that we can rank has its whole range in time. Allow longer, or use more than eight cards.";
     const [best] = able;
     const rivals = able.filter((plan) => plan.device_name !== best.device_name && plan.cost[1] <= best.cost[2]);
     const cheapest = rivals.filter((plan) => plan === rivals.find((other) => other.device_name === plan.device_name));
     const tie = rivals.length ? ` Also in time, and in a tie with it: ${cheapest.map(name).join(", ")}.` : "";
-    return `Cheapest that surely ends in time: ${name(best)}, for ${dollars(best.cost[0])} (${best.origin}).${tie}`;
+    return `Cheapest whose whole range ends in time: ${name(best)}, for ${dollars(best.cost[0])} (${best.origin}).${tie}`;
   }
 
   const columns = {

@@ -55,7 +55,7 @@ def deadline_hours(rows: pd.DataFrame, job: Job) -> float:
 
 
 def chosen(rows: pd.DataFrame, ways: list[str], job: Job, most_usd: float | None) -> pd.DataFrame:
-    """The cheapest plan that is surely in time, then those that tie with it. Empty if none keeps the limits."""
+    """The cheapest plan whose whole range is in time, then its ties. Empty if none keeps the limits."""
     able = rows[rows.way.isin(ways) & (_known_cost(rows, "cost_usd_high") <= (most_usd or np.inf))]
     pool = able[able.hours_high <= deadline_hours(able, job)]
     hours_here = pool.hours[pool.way == HERE].min()

@@ -10,7 +10,7 @@ import pandas as pd
 from studylib.backends import PYTORCH
 from studylib.catalogue import devices, variants
 from studylib.catalogue.variants import Variant
-from studylib.errors import StudyError, listed, one_of, positive_number, tell, whole_number
+from studylib.errors import StudyError, listed, positive_number, tell, whole_number
 from studylib.models import hubs
 from studylib.prediction import memory, own_runs
 from studylib.prediction.estimator import Estimator
@@ -21,7 +21,7 @@ from studylib.running.bench import LocalBench, checked_trace
 from studylib.running.measuring import USUAL_BATCH
 from studylib.running.sweep import Target, check_size, combinations
 from studylib.step_trace import CONVOLUTIONS, StepTrace
-from studylib.trial import PRECISIONS, Knobs
+from studylib.trial import Knobs, precisions_named
 
 MOST_CARDS = 8  # in a host
 COLUMNS = [
@@ -80,11 +80,7 @@ def estimate(
         if batch_size is None
         else [whole_number("The batch size", n) for n in listed("The batch size", batch_size)]
     )
-    precisions = (
-        [None]
-        if precision is None
-        else [one_of("precision", p, PRECISIONS) for p in listed("The precision", precision)]
-    )
+    precisions = [None] if precision is None else precisions_named(precision)
     points = combinations({name: listed(name, given) for name, given in (knobs or {}).items()})
     check_size(len(points), len(chosen), len(counts or [1]), len(hosts), len(batches or [1]), len(precisions))
     with LocalBench(out, cpu_only=True) as bench:

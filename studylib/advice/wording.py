@@ -131,10 +131,11 @@ def _none_keeps(able: pd.DataFrame, job: Job, currency: Currency, most_usd: floa
     in_time = able[able.hours_high <= (job.deadline_hours or math.inf)]
     if in_time.empty or not most_usd:
         fastest = able.loc[able.hours_high.idxmin()]
-        return f"No plan surely meets the deadline. The fastest is {_plan(fastest, currency)}."
+        return f"No plan's whole range ends by the deadline. The fastest is {_plan(fastest, currency)}."
     cheapest = in_time.loc[in_time.cost_usd_high.idxmin()]
+    which = " that is in time" * bool(job.deadline_hours)
     return (
-        f"No plan{' that is in time' * bool(job.deadline_hours)} surely costs under {money(most_usd, currency)}. "
+        f"No plan{which} has its whole range under {money(most_usd, currency)}. "
         f"Allow {money(cheapest.cost_usd_high, currency)} for {_plan(cheapest, currency)}."
     )
 
@@ -144,7 +145,7 @@ def headline(chosen: pd.DataFrame, able: pd.DataFrame, job: Job, currency: Curre
         return _none_keeps(able, job, currency, most_usd)
     first, *tied = chosen.to_dict("records")
     deadline = words.duration(3600 * max(choosing.deadline_hours(able, job), first["hours_high"]))
-    why = f"is the cheapest that surely ends within {deadline}"
+    why = f"is the cheapest whose whole range ends within {deadline}"
     if first["way"] == choosing.HERE:
         why = f"needs no rent and finishes within {deadline}"
     text = f"Train on {_plan(first, currency)}. It {why}. Use {how(first)}."

@@ -125,7 +125,7 @@ def estimate(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) ->
 )
 @options.on
 @click.option("--cards", metavar="N,N", help="[default: 1,2,4,8]")
-@click.option("--precision", type=click.Choice(PRECISIONS), help="[default: each device's own mixed precision]")
+@click.option("--precision", metavar="P", help="[default: each device's own mixed precision]")
 @click.option(
     "--spot/--no-spot", default=None, help="Recommend spot instances, or leave them out. [default: show them]"
 )
@@ -150,7 +150,7 @@ def advise(model: str, knobs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--b", multiple=True, metavar="NAME=V", help="For B.")
 @click.option("--set", multiple=True, metavar="NAME=V", help="For both.")
 @click.option("--batch-size", metavar="N", help="For both.")
-@click.option("--precision", type=click.Choice(PRECISIONS), help="For both.")
+@click.option("--precision", metavar="P", help="For both.")
 @click.option("--backend", type=click.Choice(BACKENDS), help="For both.")
 @options.device
 @options.own_model
@@ -180,7 +180,7 @@ def _print_answer(rows: Any, as_json: bool) -> None:
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--device", metavar="NAME", help="For a log or a table that names none.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="For a table whose numbers leave it open.")
-@click.option("--precision", type=click.Choice(PRECISIONS), help="For a log or a table that states none.")
+@click.option("--precision", metavar="P", help="For a log or a table that states none.")
 @options.out
 def import_files(files: tuple[Path, ...], **flags: Any) -> None:
     """Add results from elsewhere: result files and folders, executed notebooks, tables and logs."""

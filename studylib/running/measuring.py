@@ -16,7 +16,7 @@ from studylib.running import hosts
 from studylib.running.bench import Bench, LocalBench, cost_trial
 from studylib.running.benches import open_benches, side_by_side
 from studylib.running.sweep import Target, check_size, cross_product, repeated
-from studylib.trial import Trial
+from studylib.trial import Trial, precisions_named
 
 USUAL_BATCH = 64
 
@@ -80,7 +80,7 @@ def planner(
     values = {name: listed(name, given) for name, given in (knobs or {}).items()}
     usual = hubs.USUAL_BATCH if hubs.is_named(model) else USUAL_BATCH
     batches = listed("The batch size", usual if batch_size is None else batch_size)
-    precisions = listed("The precision", precision)
+    precisions = precisions_named(precision)
     counts = None if replicas is None else listed("The number of replicas", replicas)
     host_counts = _host_counts(nodes)
     times = whole_number("The number of repeats", repeats)

@@ -11,7 +11,7 @@ from studylib.errors import StudyError, listed, one_of, positive_number, tell, w
 from studylib.models import naming, user_files
 from studylib.models.catalogue import MODELS
 from studylib.profiles import PROFILES
-from studylib.trial import BACKENDS
+from studylib.trial import BACKENDS, precision_named
 
 Parser = Callable[[str, object], Any]
 Options = dict[str, Any]
@@ -55,6 +55,10 @@ def duration(name: str, value: object) -> float:
 
 def choice(choices: Iterable[str]) -> Parser:
     return lambda name, value: one_of(name, value, choices)
+
+
+def precision(_: str, value: object) -> str:
+    return precision_named(value)
 
 
 def any_model(name: str, value: object) -> str:

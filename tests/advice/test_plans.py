@@ -122,8 +122,8 @@ def test_spot_widens_the_choice_and_never_hides_a_cheaper_rent(tmp_path):
     ("given", "cause"),
     [
         ({"on": "RTX 5090"}, "It fits on RTX 5090, but no rent"),
-        ({"deadline": 0.01}, "No plan surely meets the deadline"),
-        ({"max_cost": 1}, "No plan surely costs under $1.00. Allow $"),
+        ({"deadline": 0.01}, "No plan's whole range ends by the deadline"),
+        ({"max_cost": 1}, "No plan has its whole range under $1.00. Allow $"),
     ],
 )
 def test_without_a_plan_the_advice_names_what_failed(given, cause):

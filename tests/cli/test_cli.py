@@ -9,6 +9,7 @@ import studylib
 from studylib import host
 from studylib.cli import main
 from studylib.results.store import Store
+from studylib.trial import precisions_named
 
 
 def invoke(*arguments):
@@ -30,6 +31,10 @@ def invoke(*arguments):
         ("measure fc --set output_units=1", "output_units", "2 or more"),
         ("measure inception_v3 --set image=64", "64", "75 or more"),
         ("measure fc --precision float32,fp8", "fp8", "mixed_bfloat16"),
+        ("estimate fc --precision bfloat16", "bfloat16", "Did you mean 'mixed_bfloat16'"),
+        ("advise fc --examples 9 --epochs 1 --precision fp8", "fp8", "mixed_bfloat16"),
+        ("compare fc --precision fp8", "fp8", "mixed_bfloat16"),
+        ("import runs.csv --precision fp8", "fp8", "mixed_bfloat16"),
         ("measure fc --batch-size 64,0", "'0'", "1 or more"),
         ("measure fc --batch-size ,", "empty", "commas"),
         ("measure fc --device cpu --replicas 1,4096", "4096", "Choose from 1 to"),
@@ -56,6 +61,17 @@ def test_wrong_input_is_refused_before_anything_trains(tmp_path, arguments, name
     assert named in done.stderr
     assert remedy in done.stderr
     assert not list(tmp_path.rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("fp32", "float32"), ("BF16", "mixed_bfloat16"), ("mixed fp16", "mixed_float16"), ("TF32", "tf32")],
+)
+def test_a_precision_may_be_written_as_our_tables_print_it(tmp_path, written, meant):
+    (table := tmp_path / "mine.csv").write_text("device,model,batch_size,examples_per_second\nL4,vgg16,8,40\n")
+    assert invoke("import", table, "--precision", written, "--out", tmp_path).exit_code == 0
+    assert list(studylib.read_results("imported", out=tmp_path).precision) == [meant]
+    assert precisions_named(f"{written},{meant}") == [meant]
 
 
 def test_help_imports_nothing_heavy():

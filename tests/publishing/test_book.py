@@ -133,7 +133,7 @@ def test_the_first_pages_controls_and_downloads_work_offline(smoke_book):
         assert (in_time, time, origin) == ("yes", "20 hours (18 to 22)", "published")
         assert (cost.split()[0], priced) == (f"${20 * h100.usd_per_hour:.0f}", f"{h100.provider} {h100.price_date}")
         tab.get_by_label("Deadline").select_option("8 hours")
-        assert re.match(r"Cheapest that surely ends in time: 8 x (?!TPU)", tab.inner_text(".study-chooser p"))
+        assert re.match(r"Cheapest whose whole range ends in time: 8 x (?!TPU)", tab.inner_text(".study-chooser p"))
         tab.get_by_label("Deadline").select_option("an hour")
         assert (cells("H100-SXM")[1], "No priced device" in tab.inner_text(".study-chooser p")) == ("no", True)
         tab.get_by_label("Workload").select_option("Llama 8B with LoRA")

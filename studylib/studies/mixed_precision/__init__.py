@@ -8,10 +8,10 @@ from studylib.datasets import fashion_mnist
 from studylib.errors import StudyError, positive_number
 from studylib.running.bench import Bench
 from studylib.running.largest_batch import largest_batch
-from studylib.running.parameters import Options, choice, each, usual
+from studylib.running.parameters import Options, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
-from studylib.trial import ONLY_ON, PRECISIONS, Schedule, Trial
+from studylib.trial import ONLY_ON, PRECISIONS, Schedule, Trial, precisions_named
 
 STUDY_BATCH = 64
 CPU_MEMORY_CAP_GB = 1.2
@@ -93,7 +93,8 @@ def follow_up(bench: Bench, target: Target, options: Options) -> None:
 
 
 PARAMETERS = usual(
-    "model", "batch_sizes", "replicas", "repeats", "data", "memory_cap_gb", precisions=each(choice(PRECISIONS)),
+    "model", "batch_sizes", "replicas", "repeats", "data", "memory_cap_gb",
+    precisions=lambda _, value: precisions_named(value),
     usd_per_kwh=positive_number, owned_hours=positive_number,
 )  # fmt: skip
 PROTOCOL = Protocol(

@@ -8,10 +8,10 @@ from studylib.advice.search import tune
 from studylib.errors import StudyError, listed, positive_number, tell, whole_number
 from studylib.models.catalogue import OPTIMIZERS, workload
 from studylib.running.bench import Bench, LocalBench, checked_cost
-from studylib.running.parameters import Options, amount, choice, duration, flag, knobs, text, usual
+from studylib.running.parameters import Options, amount, choice, duration, flag, knobs, precision, text, usual
 from studylib.running.sweep import Target
 from studylib.studies.protocol import Protocol
-from studylib.trial import PRECISIONS, Trial
+from studylib.trial import Trial
 
 EXAMPLE_MODEL = "small_cnn"
 EXAMPLE_JOB = {"examples": 60_000, "epochs": 10}
@@ -68,7 +68,7 @@ PARAMETERS = usual(
     "model", "batch_size", custom_objects=text, input_shape=text, loss=text, optimizer=choice(OPTIMIZERS),
     examples=whole_number, epochs=positive_number, deadline=duration, max_batch_size=whole_number,
     knobs=knobs, budget=amount, on=_devices, cards=lambda _, value: estimating.card_counts(value),
-    precision=choice(PRECISIONS), spot=flag, max_cost=positive_number, spend=positive_number, currency=text,
+    precision=precision, spot=flag, max_cost=positive_number, spend=positive_number, currency=text,
     exchange_rate=positive_number, electricity=amount, hours_a_month=_hours_a_month, host_price=amount,
     region=carbon.region,
 )  # fmt: skip
