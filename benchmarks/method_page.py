@@ -169,9 +169,19 @@ def whole_run(found: dict[str, Any]) -> str:
 
 
 def store(found: dict[str, Any]) -> str:
-    runs = ((f"`studylib {run['command']}`", f"{run['seconds']:.0f}", f"{run['peak_gb']:.2f}") for run in found["runs"])
-    headings = f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)"
-    return f"Measured on {cores(found)}.\n\n{table(headings, runs)}"
+    runs = (
+        (
+            f"`studylib {run['command']}`",
+            f"{run['seconds']:.1f}",
+            f"{run['peak_gb']:.2f}",
+            f"{run['seconds_if_empty']:.1f}",
+        )
+        for run in found["runs"]
+    )
+    headings = f"With {found['results']:,} stored results", "Seconds", "Largest process (GB)", "Seconds with none"
+    whole = sum(found["reading"].values())
+    shares = "; ".join(f"{stage}, {seconds / whole:.0%}" for stage, seconds in found["reading"].items())
+    return f"Measured on {cores(found)}.\n\n{table(headings, runs)}\n\nThe time to read a store is spent on: {shares}."
 
 
 RENDERERS = {

@@ -3,6 +3,7 @@
 The records are the reference run's throughput trials, repeated under new ids.
 """
 
+import gc
 import itertools
 import json
 import subprocess
@@ -12,10 +13,12 @@ import time
 from pathlib import Path
 
 import click
+import pandas as pd
 from recording import about_this_cpu, save, save_option
 
 from studylib import paths
-from studylib.results.store import Store
+from studylib.results.rows import to_row
+from studylib.results.store import Store, loads
 
 WRITERS = 8
 # The peak of the command's largest process. A parent of its own keeps earlier commands out of it.
@@ -38,13 +41,32 @@ def timed(command: str, out: str) -> dict[str, object]:
     return {"command": command, "seconds": time.perf_counter() - start, "peak_gb": float(peak)}
 
 
+def reading_seconds(path: Path) -> dict[str, float]:
+    """Each stage of reading one file, with the collector off as in `results.reading`."""
+    stages = {
+        "parsing": lambda lines: list(map(loads, lines)),
+        "checking each record for damage and deriving its row": lambda records: list(map(to_row, records)),
+        "building the table": pd.DataFrame,
+    }
+    passed_on, seconds = path.read_bytes().splitlines(), {}
+    gc.disable()
+    for name, stage in stages.items():
+        start = time.perf_counter()
+        passed_on = stage(passed_on)
+        seconds[name] = time.perf_counter() - start
+    gc.enable()
+    return seconds
+
+
 @click.command(help=__doc__)
 @click.option("--results", "size", type=click.IntRange(WRITERS), default=100_000, show_default=True)
 @save_option
 def main(size: int, to_book: bool) -> None:
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as empty:
         fill(Path(out), size)
-        found = about_this_cpu() | {"results": size, "runs": [timed(c, out) for c in ("results", "book")]}
+        runs = [timed(c, out) | {"seconds_if_empty": timed(c, empty)["seconds"]} for c in ("results", "book")]
+        reading = reading_seconds(Store(Path(out, "results")).files()[0])
+    found = about_this_cpu() | {"results": size, "runs": runs, "reading": reading}
     if to_book:
         save("store", found)
     click.echo(json.dumps(found))
